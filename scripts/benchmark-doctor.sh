@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034,SC2154 # It shares its variables with scripts/benchmark.
-# The part `doctor` of scripts/benchmark: a node with 250 pods and 5,000 peers, of which ten are there.
+# The part `doctor` of scripts/benchmark: a node with 250 pods, 5,000 Services and 5,000 peers, of which ten are there.
+# The real kube-proxy writes the rules, in each of its modes.
 # Pods and peers are stand-ins: network namespaces with what the plugins and flanneld would leave.
 
 # It has namespaces of its own, so that no other part meets its links.
@@ -13,15 +14,25 @@ doctor_on_a_full_node() {
   doctor_peers
   doctor_pods
   doctor_root
+  doctor_servers
 
-  time_doctor healthy 0 '10 of 10 peers'
-  row "doctor, healthy, with 250 pods and 5,000 peers" "$(against "$(median doctor-healthy.ms 1)" 2000 ms)"
+  local mode
+  for mode in iptables nftables; do
+    doctor_services "$mode"
+    time_doctor "healthy-$mode" 0 "the cluster's DNS\"\$"
+    row "doctor, healthy, with 250 pods, 5,000 peers and 5,000 Services ($mode)" \
+      "$(against "$(median "doctor-healthy-$mode.ms" 1)" 2000 ms)"
+    command time -f %M -o peak "$binary" doctor --root node --config /dev/null >/dev/null
+    row "its peak memory, or that of a program that it runs" "$(against "$(($(<peak) / 1024))" 50 MiB)"
 
-  # The gateway still answers the node, so that the pods wait for it too.
-  iptables -A INPUT -p udp --dport 8472 -j DROP
-  iptables -t raw -A PREROUTING -i cni0 -j DROP
-  time_doctor silent 3 pod-unreachable
-  row "doctor there, with every probe silent" "$(against "$(median doctor-silent.ms 1)" 10000 ms)"
+    # The gateway still answers the node, so that the pods wait for it too.
+    iptables -I INPUT -p udp --dport 8472 -j DROP
+    iptables -t raw -A PREROUTING -i cni0 -j DROP
+    time_doctor "silent-$mode" 3 pod-unreachable
+    row "doctor there, with every probe silent" "$(against "$(median "doctor-silent-$mode.ms" 1)" 10000 ms)"
+    iptables -D INPUT 1 && iptables -t raw -F
+  done
+  jobs -rp | xargs -r kill
 }
 
 # Usage: time_doctor SERIES EXIT-STATUS TEXT
@@ -97,6 +108,31 @@ doctor_pods() {
     printf '{"kind": "cniCacheV1", "networkName": "cbr0", "netns": "%s", "result": {"ips": [{"address": "%s"}]}}' \
       "/run/netns/pod$number" "$address" >"node/var/lib/cni/results/cbr0-$number-eth0"
   done
+}
+
+# The API is a web server on the gateway. The DNS runs in the last pod.
+doctor_servers() {
+  nsenter --net=/run/netns/gateway busybox httpd -f -p 6443 &
+  nsenter --net=/run/netns/pod251 dnsmasq -k -u root --conf-file=/dev/null --pid-file= --no-resolv --no-hosts \
+    --log-facility=/dev/null --host-record=kubernetes.default.svc.cluster.local,10.96.0.1 &
+  install -D <(printf 'clusterDNS: [10.96.0.10]\nclusterDomain: cluster.local\n') node/var/lib/kubelet/config.yaml
+  for port in $(seq 2 251); do bridge link set dev "veth$port" hairpin on; done
+
+  # A stand-in for the API server, which lists what kube-proxy asks for.
+  mkdir -p api/api/v1 api/apis/{discovery,networking}.k8s.io/v1
+  jq -n -f "$repo/scripts/benchmark-services.jq" >lists.json
+  for list in $(jq -r 'keys[]' lists.json); do jq -c --arg list "$list" '.[$list]' lists.json >"api/$list"; done
+  ip link set lo up
+  busybox httpd -f -p 127.0.0.1:8080 -h api &
+}
+
+# Usage: doctor_services MODE
+doctor_services() {
+  local proxy=(env PATH="$PATH:$lab/firewalls/usr/sbin" "$lab/conda/bin/kube-proxy")
+  "${proxy[@]}" -v 2 --master http://127.0.0.1:8080 --hostname-override node --proxy-mode "$1" --cluster-cidr 10.128.0.0/9 \
+    --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 2>proxy.log &
+  until grep -q 'SyncProxyRules complete.*IPv4' proxy.log; do kill -0 $! && sleep 0.2; done
+  kill $!
 }
 
 # The node's files, with this machine's tools in them.

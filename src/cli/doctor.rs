@@ -23,7 +23,7 @@ pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
         OutputFormat::Json => output::json(&json!(report)),
         OutputFormat::Text if invocation.is_quiet() => {}
         OutputFormat::Text => {
-            for line in doctor::report_lines(&report) {
+            for line in doctor::report_lines(&report, invocation.is_verbose()) {
                 output::line(line);
             }
         }

@@ -1,12 +1,12 @@
 //! Checks the configs that the runtime loads, and finds the networks for the later checks.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::rc::Rc;
 
 use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::{Finding, FindingCode, Severity};
-use super::remedy::{
-    Remedy, ShellCommand, disable_file, install, rewrite_file, sh, show_flanneld_logs,
-};
+use super::remedy::{Remedy, ShellCommand, disable_file, install, rewrite_file, sh};
 use super::report::{ConfigView, RuntimeView};
 use super::{intended_network, platform, pod_cache};
 use crate::cni::ConfigError;
@@ -16,6 +16,8 @@ use crate::node::{
 };
 use crate::state::Generation;
 use crate::sys::text;
+
+const OPENSHIFT_CONF_DIR: &str = "/etc/kubernetes/cni/net.d";
 
 /// Reports configs that are missing, broken or in the wrong order. Returns the chains that new pods
 /// get or are meant to get, including one that Multus hands pods on to.
@@ -91,6 +93,45 @@ pub fn check_configs(diagnosis: &mut Diagnosis<'_>) -> Vec<ActiveNetwork> {
         }
     }
     pod_cache::check_pods_on_other_networks(diagnosis, &intended.networks);
+    networks
+}
+
+/// Returns the networks beyond `known` that running containers are on, as podman's and Nomad's may
+/// be. Those that cannot be checked are listed as such.
+pub fn other_networks_with_pods(
+    diagnosis: &mut Diagnosis<'_>,
+    known: &[ActiveNetwork],
+) -> Vec<ActiveNetwork> {
+    let is_other = |attachment: &&&Attachment| {
+        (diagnosis.runtime.picks_by_name || attachment.pod.is_none())
+            && attachment.interface != "lo"
+            && known
+                .iter()
+                .all(|network| network.config.name() != attachment.network)
+    };
+    let others = diagnosis.attachments.iter().filter(is_other);
+    let names = BTreeSet::from_iter(others.map(|attachment| attachment.network.clone()));
+    let Ok(loaded) = diagnosis.analysis.loaded_configs() else {
+        return Vec::new();
+    };
+
+    // Beside a kubelet, the other containers' faults say nothing about its pods.
+    let is_in_scope = diagnosis.is_thorough() && !diagnosis.exists("/var/lib/kubelet");
+    let mut networks = Vec::new();
+    for name in names {
+        let has_name =
+            |file: &&Rc<ConfigFile>| file.valid().is_some_and(|config| config.name() == name);
+        let file = loaded
+            .files
+            .iter()
+            .find(has_name)
+            .filter(|_file| is_in_scope);
+        match file.and_then(|file| resolve_chain(diagnosis, file)) {
+            Some(chain) => networks.push(ActiveNetwork::new(&chain, false)),
+            None => diagnosis
+                .mark_not_checked(format!("the network {name:?}, which has containers too")),
+        }
+    }
     networks
 }
 
@@ -301,7 +342,7 @@ fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
             sh!("kubectl get nodes -o custom-columns=NAME:.metadata.name,RANGE:.spec.podCIDR")
                 .comment("if this node has no range, turn on --allocate-node-cidrs in the controller manager")
         }
-        (Some(WaitReason::After(_)), _) => show_flanneld_logs(),
+        (Some(WaitReason::After(_)), _) => diagnosis.flanneld().await_file_remedy(),
         (Some(WaitReason::Values(file)), _) => {
             sh!("ls -l {file}", file).comment("start what writes it, then run `install`")
         }
@@ -321,6 +362,11 @@ fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
             diagnosis,
             "brings its own network: restart it, or that network's DaemonSet",
         ),
+        (None, None) if runtime.conf_dir == Path::new(OPENSHIFT_CONF_DIR) => {
+            evidence += "; the runtime waits for Multus's config, which OpenShift writes once its own network is ready";
+            sh!("kubectl get pods -A -o wide | grep -e multus -e ovn")
+                .comment("only a person can find out why those on this node are not ready; put no other config there")
+        }
         (None, None) => install().comment("for flannel; else start your network's own DaemonSet"),
     };
     diagnosis.add_finding(FindingCode::NoConfig, evidence, remedy);

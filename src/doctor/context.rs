@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::finding::{Finding, FindingCode, Note};
+use super::finding::{Finding, FindingCode, Note, Severity};
+use super::flanneld::Flanneld;
 use super::probes::Probes;
 use super::remedy::{Remedy, install};
 use super::report::DoctorReport;
@@ -116,6 +117,15 @@ impl Diagnosis<'_> {
         }
     }
 
+    /// Finds what runs flanneld here. The watcher shows no remedy, so it does not look.
+    pub fn flanneld(&self) -> Flanneld {
+        if self.is_thorough() {
+            Flanneld::find(self.snapshot)
+        } else {
+            Flanneld::Unknown
+        }
+    }
+
     /// Returns true if a pod runs on the network of this name.
     pub fn has_pods_on(&self, network: &str) -> bool {
         node::any_pod_runs_on(self.snapshot, network)
@@ -127,6 +137,12 @@ impl Diagnosis<'_> {
             .findings
             .iter()
             .any(|finding| finding.code == code)
+    }
+
+    /// Works like `has_finding`, but a warning does not count.
+    pub fn has_error(&self, code: FindingCode) -> bool {
+        let mut findings = self.report.findings.iter();
+        findings.any(|finding| (finding.code, finding.severity) == (code, Severity::Error))
     }
 
     /// Reports a fault with its code's usual severity. `evidence` says what was seen and what

@@ -45,6 +45,7 @@ pub enum FindingCode {
     BridgeClash,
     BridgeDown,
     LeasesExhausted,
+    DuplicateAddress,
     ForwardingOff,
     ForwardDropped,
     InputDropped,
@@ -59,6 +60,9 @@ pub enum FindingCode {
     PathMtu,
     PodUnreachable,
     NoEgress,
+    ServiceUnreachable,
+    DnsUnreachable,
+    HostPortBroken,
 
     UnfinishedRun,
     Contested,
@@ -94,6 +98,10 @@ pub struct Finding {
     /// The address family of the lost peers, so that a later check can add the cause of their loss.
     #[serde(skip)]
     pub peer_family: Option<Family>,
+    /// True if the finding only predicts that pods' packets to other nodes are lost, so that peers
+    /// which answer at full size disprove it.
+    #[serde(skip)]
+    pub is_disproved_by_peers: bool,
 }
 
 /// Advice that is no fault, and leaves the node healthy.
@@ -151,6 +159,10 @@ impl FindingCode {
             | PeerUnreachable
             | PathMtu
             | PodUnreachable
+            | DuplicateAddress
+            | ServiceUnreachable
+            | DnsUnreachable
+            | HostPortBroken
             | NoEgress => Severity::Error,
             UnfinishedRun | Contested | Drift | EmptyStateFile | NoCniVersion | LeasesLow
             | PodsOnOtherNetwork | PluginHidden | PluginAdvisory | FallbackConfig => {
@@ -191,6 +203,10 @@ impl Finding {
             evidence,
             remedy,
             peer_family: None,
+            is_disproved_by_peers: matches!(
+                code,
+                FindingCode::TunnelDown | FindingCode::TunnelRange
+            ),
         }
     }
 }

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::context::Diagnosis;
 use super::finding::FindingCode;
-use super::remedy::{Remedy, restart_flanneld, sh, show_flanneld_logs};
+use super::remedy::{Remedy, ShellCommand, sh};
 use crate::cni::{self, DEFAULT_SUBNET_FILE, NetworkConfig, SubnetFile, SubnetFileError};
 use crate::node;
 use crate::sys::{Link, NetworkState, parent, text};
@@ -32,8 +32,8 @@ pub fn check_subnet_file(diagnosis: &mut Diagnosis<'_>, config: &NetworkConfig) 
             path.display(),
             text::list(&file.networks)
         );
-        let remedy =
-            write_subnet_file_again().and_comment("its Network must hold the node's podCIDR");
+        let remedy = write_subnet_file_again(diagnosis)
+            .and_comment("its Network must hold the node's podCIDR");
         diagnosis.add_finding(FindingCode::SubnetFileInvalid, evidence, remedy);
     }
 }
@@ -55,7 +55,7 @@ pub fn report_missing_subnet_file(diagnosis: &mut Diagnosis<'_>, path: &Path) {
     diagnosis.add_finding(
         FindingCode::SubnetFileMissing,
         evidence,
-        show_flanneld_logs(),
+        diagnosis.flanneld().await_file_remedy(),
     );
 }
 
@@ -68,11 +68,14 @@ pub fn report_broken_subnet_file(
         SubnetFileError::Lacks(_) => FindingCode::SubnetFileIncomplete,
         SubnetFileError::Invalid(_) => FindingCode::SubnetFileInvalid,
     };
-    diagnosis.add_finding(code, evidence, write_subnet_file_again());
+    diagnosis.add_finding(code, evidence, write_subnet_file_again(diagnosis));
 }
 
-fn write_subnet_file_again() -> Remedy {
-    restart_flanneld().comment("flanneld writes the file anew")
+fn write_subnet_file_again(diagnosis: &Diagnosis<'_>) -> Remedy {
+    diagnosis
+        .flanneld()
+        .restart()
+        .comment("flanneld writes the file anew")
 }
 
 /// Returns the likely causes of a missing subnet file at `path`, as a phrase for the evidence.
@@ -105,20 +108,54 @@ pub fn check_tunnels(
     };
     for tunnel in node::tunnels_in_use(live, file) {
         diagnosis.mark_checked("flannel's tunnel and its MTU");
-        let name = &tunnel.name;
         if !tunnel.is_up {
-            let evidence = format!(
-                "{} is down, so no traffic passes between nodes",
-                tunnel.name
-            );
-            let remedy = sh!("ip link set {name} up", name).comment(format!(
-                "and have flanneld put its routes back: {}",
-                restart_flanneld()
-            ));
-            diagnosis.add_finding(FindingCode::TunnelDown, evidence, remedy);
+            report_tunnel_down(diagnosis, tunnel, live);
         }
         check_tunnel_address(diagnosis, tunnel, file);
+        if live.uplink == Some(tunnel.index) {
+            let evidence = format!(
+                "the node's default route leads into {}, so nothing reaches the outside",
+                tunnel.name
+            );
+            let remedy = stray_route_remedy(sh!("default"), tunnel);
+            diagnosis.add_finding(FindingCode::NoEgress, evidence, remedy);
+        }
     }
+}
+
+/// Returns the remedy for a route that somebody else has added to a link of the pods' network.
+pub fn stray_route_remedy(destination: ShellCommand, link: &Link) -> Remedy {
+    sh!("ip route del {destination} dev {name}", destination, name = link.name).comment(
+        "a DHCP client or network manager adds such routes: have it leave flannel*, cni0 and veth* alone",
+    )
+}
+
+/// Reports a tunnel that is down. It cannot come up while another VXLAN of another kind, such as
+/// one that Cilium has left behind, holds its UDP port.
+fn report_tunnel_down(diagnosis: &mut Diagnosis<'_>, tunnel: &Link, live: &NetworkState) {
+    let name = &tunnel.name;
+    let mut evidence = format!("{name} is down, so no traffic passes between nodes");
+    let restart = diagnosis.flanneld().restart();
+    let holds_port = |link: &&Link| {
+        let ports = link.vxlan.zip(tunnel.vxlan);
+        link.is_up
+            && !link.is_flannel_tunnel()
+            && ports.is_some_and(|(one, other)| one.port == other.port)
+    };
+    let remedy = match live.links.iter().find(holds_port) {
+        Some(other) => {
+            evidence += &format!(
+                "; {} has the same UDP port, which may keep it from coming up",
+                other.name
+            );
+            sh!("ip -d link show {other}", other = other.name).comment(format!(
+                "only a person can tell whether a former network has left it; if so delete it, and then: {restart}"
+            ))
+        }
+        None => sh!("ip link set {name} up", name)
+            .comment(format!("and have flanneld put its routes back: {restart}")),
+    };
+    diagnosis.add_finding(FindingCode::TunnelDown, evidence, remedy);
 }
 
 /// Reports a tunnel that has no address in this node's subnet, as after the subnet has changed.
@@ -169,6 +206,6 @@ fn check_tunnel_address(diagnosis: &mut Diagnosis<'_>, tunnel: &Link, file: &Sub
     diagnosis.add_finding(
         FindingCode::TunnelRange,
         evidence,
-        command.comment(format!("and then: {}", restart_flanneld())),
+        command.comment(format!("and then: {}", diagnosis.flanneld().restart())),
     );
 }

@@ -29,9 +29,10 @@
 //! - The configs: `configs.rs`, with `intended_network.rs` (their order) and `referenced_files.rs`.
 //! - A chain as a whole: `chain_problems.rs` reports the problems for which `install` refuses one.
 //! - The plugins: `plugins.rs`, with `platform.rs` for remedies on k3s and MicroK8s.
-//! - The live network: `flannel.rs`, `leases.rs`, `sysctls.rs`, `network_conflicts.rs` (MTU and
-//!   range) and `bridge.rs`.
-//! - Real packets: `peers.rs` (from the node) and `traffic/` (from pods). `firewall/` finds the
+//! - The live network: `flannel.rs`, `flanneld.rs` (what runs it), `leases.rs`, `sysctls.rs`,
+//!   `network_conflicts.rs` (MTU and range) and `bridge.rs`.
+//! - Real packets: `peers.rs` (from the node) and `traffic/` (from pods, also to
+//!   Services). `firewall/` finds the
 //!   rules that drop them.
 //! - Last come `trial.rs` (a throwaway pod) and `record.rs` (drift from what we installed).
 //!
@@ -64,6 +65,7 @@ mod context;
 mod finding;
 mod firewall;
 mod flannel;
+mod flanneld;
 mod intended_network;
 mod leases;
 mod network_conflicts;
@@ -86,7 +88,8 @@ mod trial;
 
 pub use context::Effort;
 pub use finding::{Finding, FindingCode, Severity};
-pub use peers::{peer_findings, why_probes_prove_nothing};
+pub use flanneld::Flanneld;
+pub use peers::{do_all_peers_answer, peer_findings, why_probes_prove_nothing};
 pub use probes::Probes;
 pub use report::report_lines;
 
@@ -184,12 +187,15 @@ pub fn run_checks(
     runtime::check_conf_dir_watch(&mut diagnosis);
     runtime::check_readiness(&mut diagnosis);
     pod_cache::check_empty_state_files(&mut diagnosis, &networks);
-    for network in networks.iter().filter(|network| !network.is_displaced) {
+    let others = configs::other_networks_with_pods(&mut diagnosis, &networks);
+    let in_use = networks.iter().filter(|network| !network.is_displaced);
+    let in_use = Vec::from_iter(in_use.chain(&others));
+    for network in &in_use {
         check_network(&mut diagnosis, network);
     }
     if diagnosis.is_thorough() {
         let node_probes = peers::check_peers(&mut diagnosis);
-        traffic::check_pod_traffic(&mut diagnosis, &networks, &node_probes);
+        traffic::check_pod_traffic(&mut diagnosis, &in_use, &node_probes);
         trial::check_with_trial_pods(&mut diagnosis, &networks);
         record::check_against_record(&mut diagnosis);
     }

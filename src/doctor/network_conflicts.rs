@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::context::{ActiveNetwork, Diagnosis};
-use super::finding::FindingCode;
+use super::finding::{Finding, FindingCode};
 use super::remedy::{Remedy, ShellCommand, rewrite_file, sh};
 use crate::cni::{self, interfaces};
 use crate::node::{self, NetworkConflict, TakenAddress};
+use crate::sys::Link;
 
 /// Reports a pod MTU that is too large for the node's links, or a pod range that takes addresses
 /// which the node needs.
@@ -14,7 +15,10 @@ pub fn report(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork, conflict: 
     match conflict {
         NetworkConflict::MtuTooLarge { mtu, max_mtu, .. } => {
             let remedy = lower_mtu_remedy(diagnosis, network, *mtu, *max_mtu);
-            diagnosis.add_finding(FindingCode::MtuTooLarge, conflict.to_string(), remedy);
+            diagnosis.push_finding(Finding {
+                is_disproved_by_peers: do_running_pods_have(diagnosis, network, *mtu),
+                ..Finding::new(FindingCode::MtuTooLarge, conflict.to_string(), remedy)
+            });
         }
         NetworkConflict::UplinkTaken(_) => {
             let remedy = sh!("cat {path}", path = network.path)
@@ -34,6 +38,20 @@ pub fn report(diagnosis: &mut Diagnosis<'_>, network: &ActiveNetwork, conflict: 
             diagnosis.add_finding(FindingCode::RangeOverlap, conflict.to_string(), remedy);
         }
     }
+}
+
+/// Returns true if pods run on the network's bridge, and all have this `mtu`. Only then does
+/// traffic that passes now say something about new pods.
+fn do_running_pods_have(diagnosis: &Diagnosis<'_>, network: &ActiveNetwork, mtu: u32) -> bool {
+    let Ok(Ok(live)) = diagnosis.snapshot.network() else {
+        return false;
+    };
+    let entries = interfaces(&network.config, None);
+    let bridges = entries
+        .iter()
+        .filter_map(|entry| live.link(entry.bridge()?));
+    let mut ports = bridges.flat_map(|bridge| live.ports(bridge)).peekable();
+    ports.peek().is_some() && ports.all(|port| port.mtu == mtu)
 }
 
 /// Returns the remedy that lowers the pods' MTU from `mtu` to `max_mtu` in the file that sets it: a
@@ -59,11 +77,7 @@ fn lower_mtu_remedy(
 
     match cni::subnet_file_path(&network.config) {
         Some(path) if from_end.is_none() => {
-            let filter = sh!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={max_mtu}/'", max_mtu);
-            let mut commands = vec![rewrite_file(&path, filter)];
-            commands.extend(lower_tunnel_mtus(diagnosis, network, max_mtu).unwrap_or_default());
-            ShellCommand::join(commands, " && ")
-                .comment("then recreate the pods; check flanneld's own MTU setting too")
+            lower_flanneld_mtu_remedy(diagnosis, network, &path, max_mtu)
         }
         _ if diagnosis.is_declared(&network.path) => sh!("cni-installer status").comment(format!(
             "set \"mtu\" to {max_mtu} in the config's origin, install that, and recreate the pods"
@@ -72,25 +86,52 @@ fn lower_mtu_remedy(
     }
 }
 
-/// Returns the commands that lower the MTU of flannel's tunnels to `max_mtu`. The node's own
-/// packets to other nodes' pods take the tunnel's MTU, so changing the pods' is not enough.
-fn lower_tunnel_mtus(
+/// Returns the remedy for too large an MTU in flanneld's subnet file at `path`.
+///
+/// flanneld writes that file anew at each start, so changing it lasts only if flanneld would come
+/// to the same figure. That is so if a tunnel is too wide as well: its link has been narrowed since
+/// flanneld started. Otherwise the figure comes from flanneld's own settings.
+fn lower_flanneld_mtu_remedy(
     diagnosis: &Diagnosis<'_>,
     network: &ActiveNetwork,
+    path: &Path,
     max_mtu: u32,
-) -> Option<Vec<ShellCommand>> {
-    let file = diagnosis.snapshot.subnet_file(&network.config).ok()??;
-    let tunnels = node::tunnels_in_use(diagnosis.snapshot.network().ok()?.ok()?, &file);
-    let too_wide = tunnels.iter().filter(|tunnel| tunnel.mtu > max_mtu);
-    Some(
-        too_wide
-            .map(|tunnel| {
-                sh!(
-                    "ip link set {name} mtu {max_mtu}",
-                    name = tunnel.name,
-                    max_mtu
-                )
-            })
-            .collect(),
-    )
+) -> Remedy {
+    let file = diagnosis
+        .snapshot
+        .subnet_file(&network.config)
+        .ok()
+        .flatten();
+    let live = diagnosis.snapshot.network().ok().and_then(Result::ok);
+    let tunnels = live
+        .zip(file.as_ref())
+        .map(|(live, file)| node::tunnels_in_use(live, file));
+    let was_fitting = |tunnel: &&Link| Some(tunnel.mtu) == file.as_ref().map(|file| file.mtu);
+    let too_wide = tunnels
+        .into_iter()
+        .flatten()
+        .filter(|tunnel| tunnel.mtu > max_mtu);
+    let too_wide = Vec::from_iter(too_wide);
+    let setting = "\"MTU\" under \"Backend\" in flannel's net-conf.json";
+    if !too_wide.iter().any(was_fitting) {
+        let restart = diagnosis.flanneld().restart();
+        return sh!("cat {path}", path).comment(format!(
+            "only a person can remove or lower {setting}, or correct flanneld's --iface; after that, run `{restart}` and recreate the pods"
+        ));
+    }
+
+    let filter = sh!("sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU={max_mtu}/'", max_mtu);
+    let narrow = |tunnel: &&Link| {
+        sh!(
+            "ip link set {name} mtu {max_mtu}",
+            name = tunnel.name,
+            max_mtu
+        )
+    };
+    let commands = [rewrite_file(path, filter)]
+        .into_iter()
+        .chain(too_wide.iter().map(narrow));
+    ShellCommand::join(commands, " && ").comment(format!(
+        "then recreate the pods; flanneld comes to the same figure at its next start, unless you have set {setting}"
+    ))
 }

@@ -4,9 +4,13 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::context::{Diagnosis, Effort};
 use super::finding::{Finding, FindingCode};
-use super::remedy::{Remedy, ShellCommand, restart_flanneld, sh};
+use super::flannel::stray_route_remedy;
+use super::flanneld::Flanneld;
+use super::remedy::{Remedy, ShellCommand, measure_again, sh};
 use crate::peers::{self, DEFAULT_VXLAN_PORT, MissingEntry, Peer, PeerList, PeerResult, PeerState};
 use crate::sys::text::first_few;
 use crate::sys::{Family, Link};
@@ -66,7 +70,7 @@ pub(super) fn check_peers<'a>(diagnosis: &mut Diagnosis<'a>) -> NodeProbes<'a> {
     }
     note_peers_without_icmp(diagnosis, peer_results);
 
-    let findings = peer_findings(&peer_list, peer_results);
+    let findings = peer_findings(&peer_list, peer_results, &diagnosis.flanneld());
     let is_silent = |result: &&PeerResult| result.state() == PeerState::Silent;
     let silent: Vec<&Peer> = peer_results
         .iter()
@@ -89,6 +93,14 @@ pub(super) fn check_peers<'a>(diagnosis: &mut Diagnosis<'a>) -> NodeProbes<'a> {
         peer_list: Some(peer_list),
         results: peer_results,
     }
+}
+
+/// Returns true if there are peers in each address family, nothing is wrong on the way to them, and
+/// one has answered at full size. That disproves the findings marked `is_disproved_by_peers`.
+pub fn do_all_peers_answer(peer_list: &PeerList, peer_results: &[PeerResult]) -> bool {
+    peer_results.iter().any(|result| result.reach.full)
+        && peer_list.families_without_peers().is_empty()
+        && peer_findings(peer_list, peer_results, &Flanneld::Unknown).is_empty()
 }
 
 /// Returns a reason if peers were probed, and the results say nothing about any path.
@@ -138,16 +150,21 @@ fn probe_results<'a>(
 
 /// Returns a finding for each fault between this node and its peers: a missing or overridden route,
 /// a pod range that does not answer, or a path that loses large packets.
-pub fn peer_findings(peer_list: &PeerList, peer_results: &[PeerResult]) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(missing_entries_finding(peer_list, peer_results));
+pub fn peer_findings(
+    peer_list: &PeerList,
+    peer_results: &[PeerResult],
+    flanneld: &Flanneld,
+) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(missing_entries_finding(peer_list, peer_results, flanneld));
     findings.extend(dead_end_finding(peer_list));
+    findings.extend(stray_route_finding(peer_list, peer_results));
     findings.extend(overridden_route_finding(peer_list, peer_results));
     for family in [Family::Ipv4, Family::Ipv6] {
         let of_family: Vec<&PeerResult> = peer_results
             .iter()
             .filter(|result| result.peer.family() == family)
             .collect();
-        findings.extend(unreachable_finding(peer_list, &of_family));
+        findings.extend(unreachable_finding(peer_list, &of_family, flanneld));
         findings.extend(path_mtu_finding(peer_list, &of_family));
     }
     findings
@@ -156,7 +173,11 @@ pub fn peer_findings(peer_list: &PeerList, peer_results: &[PeerResult]) -> Vec<F
 /// Returns a finding if the kernel lacks an entry that flanneld makes for a peer, such as its
 /// route, unless that peer answers anyway. It covers all peers, since reading the tables costs no
 /// probe.
-fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -> Option<Finding> {
+fn missing_entries_finding(
+    peer_list: &PeerList,
+    peer_results: &[PeerResult],
+    flanneld: &Flanneld,
+) -> Option<Finding> {
     let answers = |peer: &Peer| {
         peer_results
             .iter()
@@ -189,7 +210,7 @@ fn missing_entries_finding(peer_list: &PeerList, peer_results: &[PeerResult]) ->
         "this node lacks {}, so its pods do not reach the pods there",
         first_few(lacking)
     );
-    let remedy = restart_flanneld().comment(
+    let remedy = flanneld.restart().comment(
         "flanneld adds them when it starts; if they vanish again, have the network manager leave its links alone",
     );
     Some(Finding::new(
@@ -212,6 +233,31 @@ fn dead_end_finding(peer_list: &PeerList) -> Option<Finding> {
     let remove = |range| sh!("ip route del {range}", range);
     let remedy = ShellCommand::join(peer_list.dead_ends.iter().map(remove), " && ")
         .comment("a former network, such as Calico, leaves such routes behind");
+    Some(Finding::new(
+        FindingCode::PeerRouteMissing,
+        evidence,
+        remedy,
+    ))
+}
+
+/// Returns a finding if a peer does not answer, and the route to its node leads into the pods' own
+/// network.
+fn stray_route_finding(peer_list: &PeerList, peer_results: &[PeerResult]) -> Option<Finding> {
+    let mut silent = peer_results.iter().filter(|result| !result.reach.answers());
+    let (node, link) = silent.find_map(|result| {
+        let link = peer_list
+            .network
+            .link_at(Some(result.route_to_node?.link))?;
+        is_for_pods(peer_list, link).then_some((result.peer.node?, link))
+    })?;
+    let routes = link.routes.iter().filter(|route| route.contains(&node));
+    let route = routes.max_by_key(|route| route.prefix_len());
+    let route = route.copied().unwrap_or(node.into());
+    let evidence = format!(
+        "a stray route to {route} sends the packets for the node {node} into {}",
+        link.name
+    );
+    let remedy = stray_route_remedy(sh!("{route}", route), link);
     Some(Finding::new(
         FindingCode::PeerRouteMissing,
         evidence,
@@ -270,7 +316,11 @@ pub fn lost_in_family<'a>(of_family: &[&'a PeerResult]) -> Vec<&'a PeerResult> {
 
 /// Returns one finding for all peers of one address family whose pod range wrongly stays silent. It
 /// names the cause if the tunnel sends through another link than the one that leads to the peers.
-fn unreachable_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Option<Finding> {
+fn unreachable_finding(
+    peer_list: &PeerList,
+    of_family: &[&PeerResult],
+    flanneld: &Flanneld,
+) -> Option<Finding> {
     let lost = lost_in_family(of_family);
     let first = lost.first()?;
     let link = peer_list.network.link_at(Some(first.peer.hop.link))?;
@@ -292,16 +342,16 @@ fn unreachable_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Optio
         .network
         .link_at(first.route_to_node.map(|hop| hop.link));
     let remedy = match (peer_list.network.link_at(link.carrier), to_node) {
+        (_, Some(wrong)) if is_for_pods(peer_list, wrong) => measure_again(),
         (Some(carrier), Some(right)) if carrier.index != right.index => {
             evidence += &format!(
                 "; the tunnel sends through {}, and the peers are behind {}",
                 carrier.name, right.name
             );
-            sh!("kubectl -n kube-flannel get daemonset kube-flannel-ds -o yaml | grep -e --iface")
-                .comment(format!(
-                    "only a person can give flanneld --iface={}, or undo the rollout",
-                    right.name
-                ))
+            flanneld.show_log().comment(format!(
+                "only a person can give flanneld --iface={}, or undo the rollout",
+                right.name
+            ))
         }
         _ => blocked_path_remedy(link, lost.len() == of_family.len()),
     };
@@ -309,6 +359,20 @@ fn unreachable_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Optio
         peer_family: Some(first.peer.family()),
         ..Finding::new(FindingCode::PeerUnreachable, evidence, remedy)
     })
+}
+
+/// Returns true for flannel's tunnel, the pods' bridge and its ports, none of which leads to a
+/// node.
+fn is_for_pods(peer_list: &PeerList, link: &Link) -> bool {
+    let link = peer_list.network.link_at(link.master).unwrap_or(link);
+    let is_own = |address: &IpNet| {
+        peer_list
+            .own_ranges
+            .iter()
+            .any(|range| range.contains(&address.addr()))
+    };
+    link.is_flannel_tunnel()
+        || (link.addresses.iter().any(is_own) && !peer_list.network.is_vital(link))
 }
 
 /// Returns advice on what the network between the nodes must let through for `link`, and on which
@@ -328,7 +392,7 @@ fn blocked_path_remedy(link: &Link, is_every_peer: bool) -> Remedy {
         }
     };
     let place = if is_every_peer {
-        "every peer is lost, so begin with this node and its latest rollout"
+        "every peer is lost, so begin with this node: its latest rollout, and any tc filter that a former network has left"
     } else {
         "others answer, so run `cni-installer doctor` on those nodes"
     };
@@ -359,9 +423,14 @@ fn path_mtu_finding(peer_list: &PeerList, of_family: &[&PeerResult]) -> Option<F
         describe_link(link),
         peer.mtu
     );
-    let remedy = sh!("tracepath -n {node}", node = peer.node.unwrap_or(peer.range.network())).comment(
-        "only a person can widen the link that is too narrow, or lower \"MTU\" in flannel's net-conf.json and recreate the pods",
-    );
+    // Without VXLAN, flanneld ignores its own setting, and goes by the MTU of the node's link.
+    let setting = match link.vxlan {
+        Some(_) => "\"MTU\" under \"Backend\" in flannel's net-conf.json",
+        None => "the MTU of each node's own link, restart flanneld,",
+    };
+    let remedy = sh!("tracepath -n {node}", node = peer.node.unwrap_or(peer.range.network())).comment(format!(
+        "only a person can widen the link that is too narrow, or lower {setting} and recreate the pods"
+    ));
     Some(Finding::new(FindingCode::PathMtu, evidence, remedy))
 }
 

@@ -4,14 +4,19 @@
 //! error, and the question is noted. `Probes::answer` then runs the probe, and all checks run
 //! again. So only the probes that some check needs are sent.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::path::PathBuf;
+use std::thread;
 
 use super::firewall::{self, Firewall};
 use super::runtime_settings::ask_containerd_to_load_settings;
-use super::traffic::{self, Discards, PodNamespaces, PodProbeTargets, PodReplies};
-use crate::node::{Lookup, PluginFiles, Questions};
+use super::traffic::{
+    self, Discards, PodNamespaces, PodProbeTargets, PodReplies, ServiceCalls, ServiceReplies,
+};
+use crate::node::{Lookup, Netlink, PluginFiles, Questions};
 use crate::peers::{self, Peer, PeerResult};
-use crate::sys::Family;
+use crate::sys::{Error, Family, Hop, parallel};
 use crate::trial::Trials;
 
 /// The results of the probes that have run, and the questions that are still open.
@@ -30,6 +35,12 @@ pub struct Probes {
     pub namespaces: Lookup<Vec<PathBuf>, PodNamespaces>,
     /// The replies to the probes from each pod address. `None` stands for a pod that has ended.
     pub pod_replies: Lookup<Vec<PodProbeTargets>, Vec<Option<PodReplies>>>,
+    /// The results of the pods' calls to one Service.
+    pub service_replies: Lookup<ServiceCalls, ServiceReplies>,
+    /// The address of every Service's every endpoint, in kube-proxy's iptables mode.
+    pub endpoint_addresses: Lookup<Family, BTreeSet<IpAddr>>,
+    /// The route that the kernel picks for the node's own packets to an address.
+    pub routes: Lookup<IpAddr, Option<Hop>>,
     pub trials: Trials,
 }
 
@@ -42,6 +53,9 @@ impl Questions for Probes {
         self.discards.take_asked();
         self.namespaces.take_asked();
         self.pod_replies.take_asked();
+        self.service_replies.take_asked();
+        self.endpoint_addresses.take_asked();
+        self.routes.take_asked();
         self.trials.verdicts.take_asked();
     }
 
@@ -53,6 +67,9 @@ impl Questions for Probes {
             || self.discards.is_asked()
             || self.namespaces.is_asked()
             || self.pod_replies.is_asked()
+            || self.service_replies.is_asked()
+            || self.endpoint_addresses.is_asked()
+            || self.routes.is_asked()
             || self.trials.verdicts.is_asked()
     }
 
@@ -70,7 +87,24 @@ impl Questions for Probes {
             .fill(|noted| traffic::read_namespaces(root, noted));
         self.pod_replies
             .fill(|aims| traffic::probe_from_pods(root, aims));
-        self.discards.fill(|asked| traffic::count_discards(asked));
+        self.endpoint_addresses
+            .fill(|family| firewall::read_endpoint_addresses(root, *family));
+        self.routes.fill(|address| {
+            let route = Netlink::open().and_then(|netlink| netlink.route_to(*address));
+            route.map_err(|cause| Error::from_system_call("look up a route", &cause))
+        });
+
+        // The calls come after the pods' probes, since refused calls would use up the ICMP errors
+        // that those need. They overlap with the second look at silent peers, which needs none.
+        let services = Vec::from_iter(self.service_replies.take_asked());
+        let replies = thread::scope(|scope| {
+            let calls = parallel::spawn(scope, || traffic::call_services(root, &services));
+            self.discards.fill(|asked| traffic::count_discards(asked));
+            calls.map_or_else(|error| vec![Err(error); services.len()], parallel::join)
+        });
+        for (calls, replies) in services.into_iter().zip(replies) {
+            self.service_replies.insert(calls, replies);
+        }
         self.trials.run(files, &|| false);
     }
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
+use super::firewall::Protocol;
 use crate::sys::text::{printable, shell_quote};
 
 /// Shell code in which every word that came from outside is quoted.
@@ -121,20 +122,7 @@ macro_rules! words {
     )*};
 }
 words!(shell_quote: str, String, Path, PathBuf);
-words!(ToString::to_string: ShellCommand, u32, IpAddr, IpNet);
-
-/// Returns the command that deletes this node's flannel pod, which its DaemonSet then replaces.
-pub fn restart_flanneld() -> ShellCommand {
-    sh!(
-        r#"kubectl -n kube-flannel delete pod -l app=flannel --field-selector spec.nodeName="$(hostname)""#
-    )
-}
-
-/// Returns the remedy for a file that flanneld has yet to write: read its logs.
-pub fn show_flanneld_logs() -> Remedy {
-    sh!("kubectl -n kube-flannel logs -l app=flannel -c kube-flannel --prefix")
-        .comment("flanneld writes the file once it runs")
-}
+words!(ToString::to_string: ShellCommand, u16, u32, IpAddr, IpNet, Protocol);
 
 /// Returns the remedy for lost traffic whose causes are findings of their own: run `doctor` again.
 pub fn measure_again() -> Remedy {

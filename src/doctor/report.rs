@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::finding::{Finding, Note, Severity};
+use super::remedy::measure_again;
 use crate::install::refusal_line;
 use crate::node::{RuntimeSource, RuntimeSummary};
 use crate::peers::GateStatus;
@@ -96,22 +97,43 @@ pub struct PluginView {
 }
 
 /// Renders the report as text, in the order in which an operator needs it: one line on whether pods
-/// work, the findings in the order in which to fix them, and then the details.
-pub fn report_lines(report: &DoctorReport) -> Vec<String> {
+/// work, each cause with its remedy, what follows from those, and then the details. The lists of
+/// configs, plugins and checks are shown only if `is_verbose`.
+pub fn report_lines(report: &DoctorReport, is_verbose: bool) -> Vec<String> {
     let mut paragraphs = vec![vec![headline(report)]];
-    for (number, finding) in (1..).zip(&report.findings) {
+    let (effects, causes): (Vec<&Finding>, Vec<&Finding>) = report
+        .findings
+        .iter()
+        .partition(|finding| finding.remedy == measure_again());
+    for (number, finding) in (1..).zip(causes) {
         let (severity, code) = (finding.severity, finding.code);
         paragraphs.push(vec![
             format!("{number}. {severity} [{code}] {}", finding.evidence),
             format!("   {}", finding.remedy),
         ]);
     }
+    if !effects.is_empty() {
+        let describe = |finding: &&Finding| {
+            format!(
+                "-  {} [{}] {}",
+                finding.severity, finding.code, finding.evidence
+            )
+        };
+        let heading =
+            "These follow from the above. After the remedies, run `cni-installer doctor` again.";
+        paragraphs.push(
+            [heading.into()]
+                .into_iter()
+                .chain(effects.iter().map(describe))
+                .collect(),
+        );
+    }
 
     let mut remarks = Vec::from_iter(report.refused.as_deref().map(refusal_line));
     remarks.extend(report.gate.line());
     remarks.extend(report.notes.iter().map(|note| ("Note", note.text.clone())));
     paragraphs.push(align_labels(remarks));
-    paragraphs.push(align_labels(detail_rows(report)));
+    paragraphs.push(align_labels(detail_rows(report, is_verbose)));
 
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     paragraphs.join(&String::new())
@@ -163,7 +185,7 @@ fn headline(report: &DoctorReport) -> String {
 
 /// Returns the label and text of each row in the last paragraph: the runtime, configs and plugins,
 /// and what was and was not checked.
-fn detail_rows(report: &DoctorReport) -> Vec<(&'static str, String)> {
+fn detail_rows(report: &DoctorReport, is_verbose: bool) -> Vec<(&'static str, String)> {
     let mut details = Vec::new();
     if report.runtime.source != RuntimeSource::Unknown {
         // A finding has the runtime's words already.
@@ -178,15 +200,15 @@ fn detail_rows(report: &DoctorReport) -> Vec<(&'static str, String)> {
             .into_iter()
             .map(|choice| ("Runtime", choice)),
     );
-    if !report.configs.is_empty() {
+    if is_verbose && !report.configs.is_empty() {
         let configs = list(report.configs.iter().map(describe_config));
         details.push(("Configs", format!("in {}: {configs}", report.conf_dir)));
     }
-    if !report.chain.is_empty() {
+    if is_verbose && !report.chain.is_empty() {
         let (dirs, plugins) = (&report.bin_dirs, report.chain.iter().map(describe_plugin));
         details.push(("Plugins", format!("in {}: {}", list(dirs), list(plugins))));
     }
-    if !report.checked.is_empty() {
+    if is_verbose && !report.checked.is_empty() {
         details.push(("Checked", list(&report.checked)));
     }
     let skipped = report.not_checked.iter();

@@ -6,7 +6,10 @@ use super::context::Diagnosis;
 use super::finding::{FindingCode, Severity};
 use super::remedy::{Remedy, sh};
 use super::report::PluginView;
-use crate::node::{self, Readiness, RuntimeKind, directory_mismatch, lost_conf_dir_watch};
+use crate::cni::LOOPBACK;
+use crate::node::{
+    self, ConfigFile, Readiness, RuntimeKind, directory_mismatch, lost_conf_dir_watch,
+};
 
 /// Reports a runtime that looks for plugins or configs in other directories than ours.
 ///
@@ -34,7 +37,7 @@ pub fn check_directories(diagnosis: &mut Diagnosis<'_>, are_dirs_given: bool) {
         diagnosis.report.configs.is_empty()
             && snapshot
                 .load_order(dir)
-                .is_ok_and(|files| !files.is_empty())
+                .is_ok_and(|files| !files.iter().all(|file| is_sample(file)))
     });
     let are_ours_chosen = are_dirs_given || diagnosis.installed.is_some();
     let misses_our_files = missed_configs.is_some() || misses_plugins;
@@ -75,6 +78,14 @@ pub fn check_directories(diagnosis: &mut Diagnosis<'_>, are_dirs_given: bool) {
         evidence,
         command.comment("or change the runtime's settings"),
     );
+}
+
+/// Returns true for a config that comes with a runtime's package. Its network is local to the node,
+/// so it must not be offered to a kubelet that waits for its real one.
+fn is_sample(file: &ConfigFile) -> bool {
+    let names = ["crio", "podman", "containerd-net", "bridge"];
+    file.valid()
+        .is_some_and(|config| names.contains(&config.name()) || config.types().eq([LOOPBACK]))
 }
 
 /// Reports a runtime that has lost its watch on the conf dir, and so does not notice new configs.

@@ -62,6 +62,7 @@ impl TestNode {
         probes
             .peer_results
             .fill(|peers| Ok(peers.iter().map(|peer| self.probe(peer)).collect()));
+        probes.routes.fill(|_| Ok(None));
         self.try_configs(&mut probes.trials);
     }
 
@@ -463,7 +464,8 @@ fn the_pods_packets_must_fit_the_tunnel() {
           $ old="$(mktemp /run/flannel/subnet.env.old.XXXXXX)" && cp -p
             /run/flannel/subnet.env "$old" && sed 's/^FLANNEL_MTU=.*/FLANNEL_MTU=1450/' "$old"
             >/run/flannel/subnet.env && ip link set flannel.1 mtu 1450  # then recreate the
-            pods; check flanneld's own MTU setting too
+            pods; flanneld comes to the same figure at its next start, unless you have set
+            "MTU" under "Backend" in flannel's net-conf.json
     "#]];
     assert_findings(&node, &findings);
 }
@@ -492,7 +494,7 @@ fn an_ipip_peer_that_is_silent() {
             flannel.ipip, although the node's own address answers: 10.244.2.0/24 on 192.0.2.3
           $ ip -d link show flannel.ipip  # only a person can mend this: every firewall
             between the nodes must pass IP protocol 4; every peer is lost, so begin with this
-            node and its latest rollout
+            node: its latest rollout, and any tc filter that a former network has left
     "#]];
     assert_findings(&node, &findings);
 }

@@ -3,7 +3,7 @@
 use super::context::{ActiveNetwork, Diagnosis};
 use super::finding::FindingCode;
 use super::remedy::{Remedy, disable_file, install, sh};
-use crate::cni::Multus;
+use crate::cni::{Multus, NetworkConfig, interfaces};
 use crate::state::{DeclaredConfig, Generation, VerdictKind};
 use crate::sys::{base_name, parent};
 use crate::trial::{self, Trial, TrialCandidate};
@@ -109,6 +109,19 @@ fn failed_trial_remedy(diagnosis: &Diagnosis<'_>, network: &ActiveNetwork) -> Re
     ))
 }
 
+/// Returns the name of a link that `config` needs on the node, and that is not there.
+fn missing_link(diagnosis: &Diagnosis<'_>, config: &NetworkConfig) -> Option<String> {
+    let live = diagnosis.snapshot.network().ok()?.ok()?;
+    let entries = interfaces(config, None);
+    let on_node = entries
+        .iter()
+        .filter(|entry| !entry.is_on("linkInContainer"));
+    let mut masters = on_node.filter_map(|entry| entry.text("master"));
+    masters
+        .find(|name| !name.is_empty() && live.link(name).is_none())
+        .map(String::from)
+}
+
 /// Returns the remedy for a config file that fails its trial. A config of ours is repaired if it
 /// was altered, and otherwise rolled back or corrected at its origin. A foreign config is disabled
 /// if another one has the same network, and otherwise left for the operator to correct.
@@ -119,7 +132,15 @@ fn remedy_for_file(diagnosis: &Diagnosis<'_>, network: &ActiveNetwork) -> Remedy
         .record
         .as_ref()
         .and_then(|record| record.previous.as_ref());
-    let can_roll_back = previous.is_some_and(Generation::has_published_configs);
+    let earlier = previous.and_then(|previous| previous.files.get(&network.path)?.config());
+    let fails_too =
+        earlier.is_some_and(|config| missing_link(diagnosis, &config.network).is_some());
+    let can_roll_back = previous.is_some_and(Generation::has_published_configs) && !fails_too;
+    if let Some(link) = missing_link(diagnosis, &network.config) {
+        return sh!("ip -br link").comment(format!(
+            "only a person can bring back the link {link}, which the config names and the node lacks, or name another there"
+        ));
+    }
     let has_twin = diagnosis
         .report
         .configs

@@ -144,7 +144,7 @@ pub use analysis::{
     PodGroup, RangeUsage, Teardown, any_pod_runs_on, leases, may_serve_other_containers,
     running_pods, share_leases,
 };
-pub use snapshot::{Attachment, RESULTS_DIR};
+pub use snapshot::{Attachment, PortMapping, RESULTS_DIR};
 
 // What is wrong with a chain, including its conflicts with the node's network.
 pub use analysis::{ChainCheck, ChainProblem, ChainProblems, PluginDepth, PluginFault};

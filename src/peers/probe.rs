@@ -69,7 +69,7 @@ pub fn probe_peers(peers: &[Peer], pace: Pace) -> Result<Vec<PeerResult>> {
 }
 
 /// Probes `peers` thoroughly, and then pings the nodes that gave no answer at all. It is for
-/// `doctor`, which has the time for that second look.
+/// `doctor` and the watcher's regular rounds, which have the time for that second look.
 pub fn probe_and_ping_peers(peers: &[Peer]) -> Result<Vec<PeerResult>> {
     let mut results = probe_peers(peers, Pace::Thorough)?;
     ping_silent_nodes(&mut results)

@@ -54,6 +54,10 @@ pub struct Link {
     pub master: Option<u32>,
     /// Whether this is an isolated bridge port, which passes nothing to another isolated port.
     pub is_isolated: bool,
+    /// Whether this is a bridge port in hairpin mode, which lets a packet go back the way it came.
+    pub has_hairpin: bool,
+    /// Whether the link takes in packets for any hardware address.
+    pub is_promiscuous: bool,
     /// The index of a veth's peer, as numbered in the peer's own namespace.
     pub other_end: Option<u32>,
     pub addresses: Vec<IpNet>,
@@ -136,8 +140,12 @@ impl Family {
 impl NetworkState {
     /// Returns true if any link has this address.
     pub fn has_address(&self, address: IpAddr) -> bool {
-        let mut addresses = self.links.iter().flat_map(|link| &link.addresses);
-        addresses.any(|own| own.addr() == address)
+        self.link_with_address(address).is_some()
+    }
+
+    pub fn link_with_address(&self, address: IpAddr) -> Option<&Link> {
+        let has_it = |link: &&Link| link.addresses.iter().any(|own| own.addr() == address);
+        self.links.iter().find(has_it)
     }
 
     /// Returns true if any routing table has a default route for `family`.

@@ -13,7 +13,7 @@ use crate::sys::{Error, PublicText, text};
 const TIME_TO_START: Duration = Duration::from_secs(15);
 
 /// All that the watcher knows of the node's health.
-pub struct NodeFacts<'a> {
+pub struct NodeHealth<'a> {
     pub guard: &'a Guard,
     pub peers: &'a PeerChecker,
     /// Why the latest settings are not in force, if they are not.
@@ -51,7 +51,7 @@ impl HealthSummary {
     }
 }
 
-impl NodeFacts<'_> {
+impl NodeHealth<'_> {
     /// Returns the worst problem. If there is none, it says how much has been checked.
     pub fn summary(&self) -> HealthSummary {
         self.worst_problem().unwrap_or_else(|| self.coverage())
@@ -70,9 +70,7 @@ impl NodeFacts<'_> {
         if let Some(message) = self.guard.lasting_drift() {
             return Some(problem("DriftNotRepaired", message));
         }
-        if let Some(message) = flanneld_not_started(self.peers)
-            && self.uses_flannel
-        {
+        if let Some(message) = flanneld_not_started(self.peers, self.uses_flannel) {
             return Some(problem("FlanneldNotStarted", message));
         }
         if let Some(message) = self.peers.gate.hold_message() {
@@ -115,7 +113,9 @@ impl NodeFacts<'_> {
                 format!("{nothing_wrong}; they cover traffic between nodes only under flannel"),
             ),
             PeerCoverage::Checked if !is_on_probation => {
-                (False, "NoProblemFound", nothing_wrong.into())
+                let rest =
+                    "only `cni-installer doctor` checks the firewall, Services, DNS and host ports";
+                (False, "NoProblemFound", format!("{nothing_wrong}; {rest}"))
             }
             PeerCoverage::Impossible(why) if !is_on_probation => (
                 False,
@@ -134,14 +134,15 @@ impl NodeFacts<'_> {
     }
 }
 
-/// Returns a message if flanneld has had its time, and has not written its subnet file.
-pub fn flanneld_not_started(peers: &PeerChecker) -> Option<PublicText> {
+/// Returns a message if pods use flannel, and flanneld has not written its subnet file in time.
+pub fn flanneld_not_started(peers: &PeerChecker, uses_flannel: bool) -> Option<PublicText> {
     let since = match peers.coverage {
         PeerCoverage::NoFlanneld(since) => since,
         _ => peers.gate.awaits_flanneld_since()?,
     };
-    let message = "flanneld has not started, since it has not written its subnet file; see the log of its container";
-    (since.elapsed() >= TIME_TO_START).then(|| PublicText::vetted(message))
+    let message =
+        "flanneld has not started: its subnet file is still missing; see the log of its container";
+    (uses_flannel && since.elapsed() >= TIME_TO_START).then(|| PublicText::vetted(message))
 }
 
 /// Lets the Node's condition change only once a new state has lasted, so that it does not flap.

@@ -12,14 +12,14 @@ use ipnet::IpNet;
 use super::jobs::Job;
 use super::shared::Shared;
 use crate::cni::Layout;
-use crate::doctor::{self, Finding, FindingCode, peer_findings};
+use crate::doctor::{self, Finding, FindingCode, Flanneld, peer_findings};
 use crate::node::{self, Node};
 use crate::peers::{
     self, Gate, NoPeerList, OpenProbation, PeerList, PeerResult, PeerState, PeerSurvey,
 };
 use crate::settings::{PeerCheck, WatchSettings};
 use crate::state::Record;
-use crate::sys::{Digest, Pace, parent};
+use crate::sys::{Digest, parent};
 
 /// The time between the gate's rounds.
 const GATE_PERIOD: Duration = Duration::from_secs(1);
@@ -43,6 +43,8 @@ pub struct PeerChecker {
     /// The problems that two rounds in a row have found.
     pub findings: Vec<Finding>,
     pub coverage: PeerCoverage,
+    /// Whether the latest round found nothing wrong, with an answer at full size.
+    pub do_all_answer: bool,
     suspected: Suspected,
     /// The pod ranges of the peers that answered the latest round.
     answering: Vec<IpNet>,
@@ -93,7 +95,7 @@ impl Suspected {
     fn from_round(peer_list: &PeerList, results: &[PeerResult]) -> Self {
         let failing = results.iter().filter(|result| !is_reachable(result));
         Self {
-            codes: peer_findings(peer_list, results)
+            codes: peer_findings(peer_list, results, &Flanneld::Unknown)
                 .iter()
                 .map(|finding| finding.code)
                 .collect(),
@@ -115,6 +117,7 @@ impl PeerChecker {
             layout,
             findings: Vec::new(),
             coverage: PeerCoverage::NotYet,
+            do_all_answer: false,
             suspected: Suspected::default(),
             answering: Vec::new(),
             awaited: Vec::new(),
@@ -251,8 +254,8 @@ impl PeerChecker {
         self.last_regular_round = Some(Instant::now());
         self.job = Some(Job::start(&self.shared, move |_| {
             let survey = PeerSurvey::take(&node, record);
-            let probed = survey.probe(PeerList::to_probe, Pace::Thorough);
-            let results = probed.map(|(_, results)| results);
+            let list = survey.list.as_ref().map_err(Clone::clone);
+            let results = list.and_then(|list| Ok(peers::probe_and_ping_peers(&list.to_probe())?));
             Ok(Round::Regular(Box::new(survey), results))
         }));
     }
@@ -269,9 +272,11 @@ impl PeerChecker {
             (Err(reason), _) | (_, Err(reason)) => return self.cannot_check(reason.to_string()),
         };
         self.weigh_silence(&mut results);
-        if let Some(reason) = doctor::why_probes_prove_nothing(&results) {
+        let obstacle = doctor::why_probes_prove_nothing(&results);
+        if let Some(reason) = obstacle {
             self.cannot_check(reason.into());
         }
+        self.do_all_answer = doctor::do_all_peers_answer(&peer_list, &results);
         self.shared.metrics.set_peers(&results);
         if !results.is_empty() && results.iter().all(is_reachable) {
             self.gate.note_all_peers_answer();
@@ -285,11 +290,11 @@ impl PeerChecker {
             is_reachable(result) || earlier.peers.contains(&result.peer.range)
         };
         let confirmed = Vec::from_iter(results.iter().filter(is_confirmed).cloned());
-        self.findings = peer_findings(&peer_list, &confirmed);
+        self.findings = peer_findings(&peer_list, &confirmed, &Flanneld::Unknown);
         self.findings
             .retain(|finding| earlier.codes.contains(&finding.code));
 
-        if doctor::why_probes_prove_nothing(&results).is_none() {
+        if obstacle.is_none() {
             let is_first_result = self.coverage != PeerCoverage::Checked;
             let is_in_doubt = self.findings.is_empty() && !self.suspected.codes.is_empty();
             self.coverage = if is_first_result && is_in_doubt {
@@ -333,6 +338,7 @@ impl PeerChecker {
     /// Clears the findings and the metrics, for when the peers are not being checked.
     fn clear_results(&mut self) {
         self.findings.clear();
+        self.do_all_answer = false;
         self.suspected = Suspected::default();
         self.shared.metrics.set_peers(&[]);
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::condition::{self, Debouncer, NodeFacts};
+use super::condition::{self, Debouncer, NodeHealth};
 use super::events::{EventReason, PodEvent};
 use super::guard::Guard;
 use super::peer_check::PeerChecker;
@@ -107,6 +107,8 @@ impl ProblemMonitor {
         }
 
         let mut findings = [&self.local_findings[..], &peers.findings].concat();
+        // As for `doctor`, packets that pass overrule a finding that predicted their loss.
+        findings.retain(|finding| !(finding.is_disproved_by_peers && peers.do_all_answer));
         findings.sort_by_key(|finding| (finding.severity, finding.code));
         if findings != self.findings {
             self.set_findings(findings);
@@ -114,7 +116,7 @@ impl ProblemMonitor {
 
         let debounce = DEBOUNCE.min(resync);
         self.announce_events(peers, rejection);
-        let facts = NodeFacts {
+        let facts = NodeHealth {
             guard,
             peers,
             rejection,
@@ -181,14 +183,15 @@ impl ProblemMonitor {
                     EventReason::RolloutHeld | EventReason::HoldEnded
                 )
             });
-        let of_gate = if let Some(message) = condition::flanneld_not_started(peers) {
-            Some(event(EventReason::FlanneldNotStarted, message))
-        } else if let Some(message) = peers.gate.hold_message() {
-            Some(event(EventReason::RolloutHeld, message))
-        } else {
-            let message = PublicText::vetted("the rollout is no longer held at this node");
-            was_held.then(|| event(EventReason::HoldEnded, message))
-        };
+        let of_gate =
+            if let Some(message) = condition::flanneld_not_started(peers, self.uses_flannel) {
+                Some(event(EventReason::FlanneldNotStarted, message))
+            } else if let Some(message) = peers.gate.hold_message() {
+                Some(event(EventReason::RolloutHeld, message))
+            } else {
+                let message = PublicText::vetted("the rollout is no longer held at this node");
+                was_held.then(|| event(EventReason::HoldEnded, message))
+            };
 
         let Shared {
             refusal_event,

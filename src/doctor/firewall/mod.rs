@@ -9,28 +9,39 @@
 //!
 //! A rule that is not understood may match or not, and so never makes a drop sure.
 //!
+//! `intent.rs` tells the drops that somebody intends. For Services and host ports,
+//! `redirections.rs` follows the NAT rules, and `kube_proxy.rs` knows how kube-proxy writes them.
 //! `plugin_tools.rs` is a check of its own: that plugins find the firewall programs they call.
 
 mod flow;
+mod intent;
+mod kube_proxy;
 mod plugin_tools;
 mod read;
+mod redirections;
 mod remedy;
 mod ruleset;
 #[cfg(test)]
 mod tests;
 mod walk;
 
-pub use flow::{FlowDirection, TrafficFlow, Tunnel};
+pub use flow::{FlowDirection, Protocol, TrafficFlow, Tunnel, outside_address};
+pub use intent::{Excuse, excuse_for_loss, network_policy};
+pub use kube_proxy::{API_SERVICE, DNS_PORT, Service, find_services};
 pub use plugin_tools::{check_mark_chain, check_tools};
-pub use read::{has_nat_chain, read_firewall};
+pub use read::{has_nat_chain, read_endpoint_addresses, read_firewall};
+pub use redirections::{Redirection, Redirections};
 pub use ruleset::Firewall;
 #[cfg(test)]
 pub use ruleset::parse_iptables;
+
+use std::net::SocketAddr;
 
 use ipnet::IpNet;
 
 use super::context::Diagnosis;
 use super::finding::{Finding, FindingCode};
+use super::remedy::ShellCommand;
 use super::report::FirewallPart;
 use crate::cni::{Interface, interfaces};
 use crate::peers;
@@ -59,7 +70,7 @@ pub fn explain_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
         );
     }
 
-    let is_one_family = Family::of(flow.remote_address()) == Family::of(flow.pod);
+    let is_one_family = flow.family() == Family::of(flow.pod);
     match flow.direction {
         FlowDirection::Tunnel { .. } if is_explained && is_one_family => {
             let flow_packet = answers_to_node(flow, cluster_range(diagnosis, flow));
@@ -75,16 +86,28 @@ pub fn explain_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
         FlowDirection::ToOutside { .. } if !is_explained || is_meant_to_masquerade(diagnosis) => {
             is_explained |= report_no_masquerading(diagnosis, firewall, flow);
         }
+        FlowDirection::ToEndpoint {
+            endpoint,
+            link: Some(_),
+            ..
+        } if !is_explained
+            && !flow.cluster.contains(&endpoint.ip())
+            && is_meant_to_masquerade(diagnosis) =>
+        {
+            is_explained = report_no_masquerading(diagnosis, firewall, flow);
+        }
         _ => {}
     }
     is_explained
 }
 
-/// Reports the firewall rules that are sure to stop a flow which could not be measured.
-pub fn predict_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) {
+/// Reports the firewall rules that are sure to stop a flow which could not be measured. Returns
+/// true if there is one.
+pub fn predict_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) -> bool {
+    let mut is_dropped = false;
     if let Some(firewall) = firewall_for(diagnosis, flow) {
         for flow_packet in packets_of(flow, FlowEvidence::RulesOnly) {
-            report_drops(
+            is_dropped |= report_drops(
                 diagnosis,
                 firewall,
                 flow,
@@ -101,6 +124,54 @@ pub fn predict_loss(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) {
             report_no_masquerading(diagnosis, firewall, flow);
         }
     }
+    is_dropped
+}
+
+/// Adds notes on what may stop pods beyond the node's gateway, which `flow` has reached, and past
+/// which nothing is sent: a rule that diverts their traffic, or the lack of one that masquerades
+/// it.
+pub fn note_what_lies_beyond(diagnosis: &mut Diagnosis<'_>, flow: &TrafficFlow) {
+    let Ok(firewall) = diagnosis.probes.firewalls.get(&flow.family()) else {
+        return;
+    };
+    let web_server = SocketAddr::new(outside_address(flow.family()), 443);
+    let diversions = redirections_from_pod(firewall, flow, web_server, Protocol::Tcp).all;
+    if let Some(rule) = diversions.iter().find(|rule| rule.is_sure) {
+        let text = format!(
+            "{} diverts the pods' connections to the outside, as to a proxy; whether they get through was not tried",
+            rule.describe()
+        );
+        diagnosis.add_note(FindingCode::NoEgress, text);
+    }
+    if let Some(command) = missing_masquerading(diagnosis, firewall, flow) {
+        let text = format!(
+            "no rule masquerades the traffic from the pods in {}. The node's gateway has a route to them, but hosts beyond it may have none; if pods cannot reach those, run `{command}`",
+            flow.subnet
+        );
+        diagnosis.add_note(FindingCode::MasqueradeMissing, text);
+    }
+}
+
+/// Returns the rules that would send the call of the flow's pod to `to` elsewhere.
+pub fn redirections_from_pod<'a>(
+    firewall: &'a Firewall,
+    flow: &TrafficFlow,
+    to: SocketAddr,
+    protocol: Protocol,
+) -> Redirections<'a> {
+    redirections::find_redirections(firewall, &flow.call_from_pod(to, protocol))
+}
+
+/// Returns the rules that would send a call elsewhere which comes from outside the cluster, by
+/// `link`, for the node's own address `to`.
+pub fn redirections_from_outside<'a>(
+    firewall: &'a Firewall,
+    flow: &TrafficFlow,
+    link: &str,
+    to: SocketAddr,
+    protocol: Protocol,
+) -> Redirections<'a> {
+    redirections::find_redirections(firewall, &flow.call_to_node(link, to, protocol))
 }
 
 /// Returns true if the firewall has flanneld's chain of iptables, or its table of nftables. Either
@@ -122,34 +193,22 @@ fn has_flanneld_run(diagnosis: &Diagnosis<'_>, family: Family) -> bool {
         || peers::list_peers(diagnosis.analysis).is_ok_and(|list| list.count_of(family) > 0)
 }
 
-/// Returns the chain of a network policy that the flow's first packet may meet, if there is one.
-/// The loss of that packet may then be intended.
-pub fn network_policy_chain<'a>(diagnosis: &Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a str> {
-    let family = Family::of(flow.remote_address());
-    let firewall = diagnosis.probes.firewalls.get(&family).ok()?;
-    let first = &packets_of(flow, FlowEvidence::Measured)[0];
-    let chain_results = walk::walk_packet(firewall, &first.packet, 0);
-    chain_results
-        .iter()
-        .find_map(|chain_result| chain_result.policy)
-}
-
 /// Returns the rules of the flow's address family, and records their coverage in the report. The
 /// flow's part of the firewall counts as checked only if every table that can drop was read.
 fn firewall_for<'a>(diagnosis: &mut Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a Firewall> {
     let part = match flow.direction {
-        FlowDirection::ToNode { .. } | FlowDirection::Tunnel { .. } => FirewallPart::InputAndOutput,
+        FlowDirection::ToNode { .. }
+        | FlowDirection::ToEndpoint { link: None, .. }
+        | FlowDirection::FromNodes { .. }
+        | FlowDirection::Tunnel { .. } => FirewallPart::InputAndOutput,
         _ => FirewallPart::Forward,
     };
-    let firewall = diagnosis
-        .probes
-        .firewalls
-        .get(&Family::of(flow.remote_address()));
+    let firewall = diagnosis.probes.firewalls.get(&flow.family());
     let reason = match &firewall {
         Ok(firewall) => firewall
             .unread
             .iter()
-            .find(|unread| !unread.is_nat)
+            .find(|unread| !unread.are_nat())
             .map(|unread| &unread.reason),
         Err(error) => Some(&error.message),
     };
@@ -179,9 +238,10 @@ fn report_drops(
     flow_packet: &FlowPacket,
     basis: FlowEvidence,
 ) -> bool {
-    let code = match flow_packet.opening {
-        Opening::Forward { .. } => FindingCode::ForwardDropped,
-        _ => FindingCode::InputDropped,
+    let code = if flow_packet.packet.hooks().contains(&Hook::Forward) {
+        FindingCode::ForwardDropped
+    } else {
+        FindingCode::InputDropped
     };
     // A program that no rule shows, such as one in eBPF, may mark packets.
     let marks = match basis {
@@ -195,7 +255,9 @@ fn report_drops(
         {
             continue;
         }
-        if basis == FlowEvidence::RulesOnly && is_opened_for_each_pod(diagnosis, &chain_result) {
+        let is_opened = basis == FlowEvidence::RulesOnly
+            && is_opened_for_each_pod(diagnosis, &chain_result, flow);
+        if is_opened || walk::is_network_policy_table(&chain_result.table.name) {
             continue;
         }
         let evidence = format!(
@@ -211,12 +273,21 @@ fn report_drops(
             continue;
         }
 
+        if intent::is_on_purpose(firewall, &chain_result, flow) {
+            diagnosis.add_note(code, format!("{evidence}, which seems to be on purpose"));
+            continue;
+        }
+
         is_dropped = true;
-        let remedy = remedy::allow_remedy(
-            &chain_result,
-            &flow_packet.opening,
-            Family::of(flow.remote_address()),
-        );
+        let opening = if intent::would_bypass_a_restriction(&chain_result, flow) {
+            flow_packet.narrow_opening.as_ref()
+        } else {
+            Some(&flow_packet.opening)
+        };
+        let remedy = match opening {
+            Some(opening) => remedy::allow_remedy(&chain_result, opening, flow.family()),
+            None => remedy::show_chain_remedy(&chain_result),
+        };
         let is_same = |finding: &Finding| finding.code == code && finding.remedy == remedy;
         if !diagnosis.report.findings.iter().any(is_same) {
             diagnosis.add_finding(code, evidence, remedy);
@@ -245,13 +316,25 @@ fn chain_sees_packet_as_modelled(
         (FlowDirection::ToOutside { .. }, Hook::Postrouting) => {
             !is_from_pod || priority <= SOURCE_NAT
         }
+        // Before NAT, the packet is still for the Service or the node.
+        _ if flow_packet.packet.is_redirected && hook == Hook::Prerouting => {
+            priority > DESTINATION_NAT
+        }
         _ => hook == Hook::Input || !matches!(flow_packet.opening, Opening::Answers { .. }),
     }
 }
 
 /// Returns true if the `firewall` plugin is in use, and lets each new pod through this chain. It
-/// does so for FORWARD of iptables and for firewalld, and for no other chain.
-fn is_opened_for_each_pod(diagnosis: &Diagnosis<'_>, chain_result: &ChainResult<'_>) -> bool {
+/// does so for FORWARD of iptables and for firewalld, and for no other chain. A host port is
+/// judged for a running pod, whose rules are there to be read.
+fn is_opened_for_each_pod(
+    diagnosis: &Diagnosis<'_>,
+    chain_result: &ChainResult<'_>,
+    flow: &TrafficFlow,
+) -> bool {
+    if matches!(flow.direction, FlowDirection::FromOutside { .. }) {
+        return false;
+    }
     let table = chain_result.table;
     let is_in_reach = match table.tool {
         FirewallTool::Iptables { .. } => {
@@ -316,7 +399,7 @@ fn cluster_range(diagnosis: &Diagnosis<'_>, flow: &TrafficFlow) -> IpNet {
 }
 
 /// Returns true if flanneld or a plugin of a live chain is set to masquerade the pods' traffic.
-fn is_meant_to_masquerade(diagnosis: &Diagnosis<'_>) -> bool {
+pub fn is_meant_to_masquerade(diagnosis: &Diagnosis<'_>) -> bool {
     let chains = diagnosis.analysis.live_chains().unwrap_or_default();
     chains.iter().any(|chain| {
         let file = diagnosis.snapshot.subnet_file(&chain.config).ok().flatten();
@@ -325,13 +408,41 @@ fn is_meant_to_masquerade(diagnosis: &Diagnosis<'_>) -> bool {
     })
 }
 
-/// Reports that no rule masquerades a flow to the outside, and returns true if so. Nothing is
-/// reported if a table could not be read, or if any rule may translate the packet.
+/// Reports that no rule masquerades a flow to the outside, and returns true if so.
 fn report_no_masquerading(
     diagnosis: &mut Diagnosis<'_>,
     firewall: &Firewall,
     flow: &TrafficFlow,
 ) -> bool {
+    let Some(command) = missing_masquerading(diagnosis, firewall, flow) else {
+        return false;
+    };
+    let evidence = format!(
+        "no rule masquerades the traffic from the pods in {} to the outside, so {} cannot answer unless it has a route to them",
+        flow.subnet,
+        flow.remote_address()
+    );
+    let remedy = command.comment(
+        "that lasts until nat is flushed; flanneld with --ip-masq, or a plugin with ipMasq, writes such a rule when it or a pod starts",
+    );
+    if !diagnosis
+        .report
+        .findings
+        .iter()
+        .any(|known| known.remedy == remedy)
+    {
+        diagnosis.add_finding(FindingCode::MasqueradeMissing, evidence, remedy);
+    }
+    true
+}
+
+/// Returns the command that masquerades `flow`, if surely no rule does. Returns `None` if a table
+/// could not be read, or if any rule may translate the packet.
+fn missing_masquerading(
+    diagnosis: &mut Diagnosis<'_>,
+    firewall: &Firewall,
+    flow: &TrafficFlow,
+) -> Option<ShellCommand> {
     let obstacle = firewall.unread.first().map(|unread| &unread.reason);
     record_coverage(diagnosis, FirewallPart::Masquerading, obstacle);
 
@@ -346,7 +457,7 @@ fn report_no_masquerading(
             )
     };
     if obstacle.is_some() || chain_results.iter().any(may_translate) {
-        return false;
+        return None;
     }
 
     let of_iptables = chain_results
@@ -354,14 +465,5 @@ fn report_no_masquerading(
         .find(|chain_result| matches!(chain_result.table.tool, FirewallTool::Iptables { .. }));
     let has_iptables =
         diagnosis.snapshot.has_tool("iptables") || !diagnosis.snapshot.has_tool("nft");
-    let evidence = format!(
-        "no rule masquerades {}, so {} cannot answer unless it has a route to them",
-        first.description,
-        flow.remote_address()
-    );
-    let remedy = remedy::masquerade_command(flow, of_iptables, has_iptables).comment(
-        "that lasts until nat is flushed; flanneld with --ip-masq, or a plugin with ipMasq, writes such a rule when it or a pod starts",
-    );
-    diagnosis.add_finding(FindingCode::MasqueradeMissing, evidence, remedy);
-    true
+    Some(remedy::masquerade_command(flow, of_iptables, has_iptables))
 }

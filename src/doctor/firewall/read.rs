@@ -5,11 +5,13 @@
 //!   it.
 //! - A base chain is read once: by iptables if it is one of iptables' own, and otherwise by nft.
 //!   One table may have both kinds, and iptables shows only its own.
-//! - kube-proxy's rules for Services may be many megabytes. Of `nat` only POSTROUTING is needed,
-//!   with the chains that it leads to.
+//! - kube-proxy's rules for Services may be many megabytes. Of `nat` only PREROUTING and
+//!   POSTROUTING are read, with the chains that they lead to, and only for the Services that
+//!   `doctor` calls.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
+use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -18,6 +20,7 @@ use nix::libc;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{chdir, chroot};
 
+use super::kube_proxy;
 use super::ruleset::{self, Firewall, FirewallTable, RuleAction, UnreadRules};
 use crate::cni::SEARCH_PATH;
 use crate::node::{Netlink, is_node_network};
@@ -28,9 +31,9 @@ use crate::sys::{Error, ErrorKind, Family, Result, Root, parallel};
 const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 /// The most chains of a table to list one by one, since each costs a process. A jump to a chain
 /// that was not read counts as one that may accept.
-const MAX_CHAINS: usize = 24;
-/// kube-proxy's nftables table. It is not read, since its rules meet only the traffic to a Service.
-const KUBE_PROXY_TABLE: &str = "kube-proxy";
+const MAX_CHAINS: usize = 400;
+/// The chains of `nat` to begin with. kube-proxy's is among them, since the jump to it may be lost.
+const NAT_CHAINS: [&str; 3] = ["PREROUTING", "POSTROUTING", kube_proxy::SERVICES_CHAIN];
 
 /// A table that the kernel has.
 struct KernelTable {
@@ -38,6 +41,8 @@ struct KernelTable {
     name: String,
     /// The names of the table's base chains. It is empty for a legacy table.
     base_chains: Vec<String>,
+    /// The names of its other chains that are in use. It is empty for a legacy table.
+    used_chains: Vec<String>,
 }
 
 /// The part of the kernel that holds a table.
@@ -59,9 +64,16 @@ pub fn read_firewall(root: &Root, family: Family) -> Result<Firewall> {
     let read_all = || {
         let mut firewall = Firewall::default();
         for table in &listed {
-            if let Err(reason) = read_table(family, table, &mut firewall.tables) {
-                let is_nat = table.name == "nat";
-                firewall.unread.push(UnreadRules { reason, is_nat });
+            let outcome = if table.name == kube_proxy::TABLE {
+                kube_proxy::read_table(family, &table.used_chains)
+                    .map(|read| firewall.kube_proxy_table = Some(read))
+                    .map_err(|cause| format!("kube-proxy's table cannot be read: {cause}"))
+            } else {
+                read_table(family, table, &mut firewall.tables)
+            };
+            if let Err(reason) = outcome {
+                let table = table.name.clone();
+                firewall.unread.push(UnreadRules { table, reason });
             }
         }
         firewall
@@ -88,6 +100,23 @@ pub fn has_nat_chain(root: &Root, family: Family, chain: &str) -> Result<bool> {
     };
     let answer = with_node_root(root, ask).map_err(unreadable)?;
     answer.map_err(|failure| unreadable(format!("{program} {failure}")))
+}
+
+/// Returns the address of every endpoint of kube-proxy in its iptables mode. That takes a listing
+/// of the whole `nat` table.
+pub fn read_endpoint_addresses(root: &Root, family: Family) -> Result<BTreeSet<IpAddr>> {
+    let listed = list_kernel_tables(root, family)?;
+    let read_all = || {
+        let mut addresses = BTreeSet::new();
+        for table in listed.iter().filter(|table| table.name == "nat") {
+            addresses.extend(kube_proxy::endpoint_addresses(&list_whole_table(
+                family, table,
+            )?));
+        }
+        Ok(addresses)
+    };
+    let answer = with_node_root(root, read_all).map_err(unreadable)?;
+    answer.map_err(|failure: ToolError| unreadable(format!("iptables {failure}")))
 }
 
 fn unreadable(reason: String) -> Error {
@@ -125,11 +154,12 @@ fn list_kernel_tables(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
 
     let mut listed = Vec::new();
     for table in native {
-        if [own_family, "inet"].contains(&table.family) && table.name != KUBE_PROXY_TABLE {
+        if [own_family, "inet"].contains(&table.family) {
             listed.push(KernelTable {
                 back_end: BackEnd::Nft(table.family),
                 name: table.name,
                 base_chains: table.base_chains,
+                used_chains: table.used_chains,
             });
         }
     }
@@ -137,6 +167,7 @@ fn list_kernel_tables(root: &Root, family: Family) -> Result<Vec<KernelTable>> {
         back_end: BackEnd::Legacy,
         name: name.into(),
         base_chains: Vec::new(),
+        used_chains: Vec::new(),
     }));
     Ok(listed)
 }
@@ -175,65 +206,111 @@ fn read_table(
     Ok(())
 }
 
-/// Reads a table with the iptables of its back end: whole if possible, and else chain by chain.
+/// Reads a table with the iptables of its back end.
+///
+/// A table is listed whole if it is not too long for that. `nat` under the nft back end is listed
+/// chain by chain, which is quick there, whereas the legacy back end fetches all chains each time.
 fn read_with_iptables(
     family: Family,
     table: &KernelTable,
 ) -> std::result::Result<FirewallTable, ToolError> {
     let (name, is_legacy) = (&*table.name, table.back_end == BackEnd::Legacy);
     let program = iptables_program(family, is_legacy)?;
-
-    // The nft back end lists one chain quickly. The legacy one fetches all of them each time, and
-    // only `-save` takes no lock.
-    if name == "nat" && !is_legacy {
-        return read_chain_by_chain(&program, name, &["POSTROUTING"]);
-    }
-    let text = match run_tool(&format!("{program}-save"), &["-t", name]) {
-        Err(ToolError::TooLong) => {
-            return read_chain_by_chain(&program, name, base_chain_names(name));
+    let list_chain = |chain: &str| {
+        let is_absent = !is_legacy
+            && !BUILT_IN_CHAINS.contains(&chain)
+            && !table.used_chains.iter().any(|used| used == chain);
+        if is_absent {
+            return Ok(String::new());
         }
-        text => text?,
+        run_tool(&program, &["-w", "-t", name, "-S", chain])
     };
-    // It prints only a comment for a table with rules that it cannot show.
-    if !text.lines().any(|line| line == "COMMIT") {
-        return Err(ToolError::Refused("the table has native rules".into()));
+    if name == "nat" && !is_legacy {
+        return read_chain_by_chain(&program, name, &list_chain);
     }
-    Ok(ruleset::parse_iptables(&program, name, &text))
+
+    match list_whole_table(family, table) {
+        Err(ToolError::TooLong) => read_chain_by_chain(&program, name, &list_chain),
+        Ok(text) if name == "nat" || text.len() > MAX_PARSED => {
+            let mut chains = BTreeMap::<&str, Vec<&str>>::new();
+            for line in text.lines() {
+                let rest = ["-A ", "-P ", "-N ", ":"]
+                    .iter()
+                    .find_map(|start| line.strip_prefix(start));
+                let chain = rest.and_then(|rest| rest.split(' ').next());
+                chains
+                    .entry(chain.unwrap_or_default())
+                    .or_default()
+                    .push(line);
+            }
+            let lines_of = |chain: &str| {
+                Ok(chains
+                    .get(chain)
+                    .map_or(String::new(), |lines| lines.join("\n")))
+            };
+            read_chain_by_chain(&program, name, &lines_of)
+        }
+        text => Ok(parse_needed_lines(&program, name, &text?)),
+    }
 }
 
-/// Returns the built-in chains of an iptables table that matter to pods' traffic.
-fn base_chain_names(table: &str) -> &'static [&'static str] {
+/// Lists a whole table of iptables. Under the legacy back end only `-save` takes no lock, and under
+/// the other only `-S` fetches no more than the one table.
+fn list_whole_table(family: Family, table: &KernelTable) -> std::result::Result<String, ToolError> {
+    let is_legacy = table.back_end == BackEnd::Legacy;
+    let program = iptables_program(family, is_legacy)?;
+    if is_legacy {
+        run_tool(&format!("{program}-save"), &["-t", &table.name])
+    } else {
+        run_tool(&program, &["-t", &table.name, "-S"])
+    }
+}
+
+/// Parses a listing, without the rules for Services that `doctor` does not call.
+fn parse_needed_lines(program: &str, name: &str, text: &str) -> FirewallTable {
+    let is_needed =
+        |line: &&str| !line.starts_with("-A KUBE-SERVICES ") || kube_proxy::is_needed(line);
+    ruleset::parse_iptables(
+        program,
+        name,
+        &Vec::from_iter(text.lines().filter(is_needed)).join("\n"),
+    )
+}
+
+/// Returns the chains of an iptables table at which pods' traffic enters it.
+fn first_chains(table: &str) -> &'static [&'static str] {
     match table {
-        "nat" => &["POSTROUTING"],
+        "nat" => &NAT_CHAINS,
         "raw" => &["PREROUTING", "OUTPUT"],
         "mangle" => &BUILT_IN_CHAINS,
         _ => &["INPUT", "FORWARD", "OUTPUT"],
     }
 }
 
-/// Reads the chains `first` of the table `name`, and then those that they lead to, nearest first.
-/// It stops after `MAX_CHAINS`.
+/// Reads the built-in chains of the table `name`, and then those that they lead to, nearest first.
+/// `list_chain` gives the lines of one chain. It stops after `MAX_CHAINS`.
 fn read_chain_by_chain(
     program: &str,
     name: &str,
-    first: &[&str],
+    list_chain: &dyn Fn(&str) -> std::result::Result<String, ToolError>,
 ) -> std::result::Result<FirewallTable, ToolError> {
     let mut table = ruleset::parse_iptables(program, name, "");
-    let mut waiting: VecDeque<String> = first.iter().map(|chain| (*chain).into()).collect();
-    let mut seen = BTreeSet::new();
+    let mut seen = BTreeSet::from_iter(first_chains(name).iter().map(ToString::to_string));
+    let mut waiting = VecDeque::from_iter(seen.clone());
     for _ in 0..MAX_CHAINS {
         let Some(chain) = waiting.pop_front() else {
             break;
         };
-        let text = match run_tool(program, &["-w", "-t", name, "-S", &chain]) {
+        let text = match list_chain(&chain) {
             // Skip a chain that is too long by itself, and a jump to a target that is no chain.
-            Err(_) if !first.contains(&&*chain) => continue,
+            Err(_) if !BUILT_IN_CHAINS.contains(&&*chain) => continue,
             text => text?,
         };
 
-        let listed = ruleset::parse_iptables(program, name, &text).chains;
+        let listed = parse_needed_lines(program, name, &text).chains;
         for rule in listed.values().flat_map(|chain| &chain.rules) {
             if let RuleAction::Jump(next) | RuleAction::Goto(next) = &rule.action
+                && !kube_proxy::is_for_outside_addresses(next)
                 && seen.insert(next.clone())
             {
                 waiting.push_back(next.clone());
@@ -268,8 +345,9 @@ fn read_with_nft(
 ) -> std::result::Result<FirewallTable, ToolError> {
     let arguments = ["--terse", "--json", "list", "table", table_family, name];
     let json = match run_tool("nft", &arguments[1..]) {
-        Err(ToolError::TooLong) => run_tool("nft", &arguments)?,
-        json => json?,
+        Ok(json) if json.len() <= MAX_PARSED => json,
+        Ok(_) | Err(ToolError::TooLong) => run_tool("nft", &arguments)?,
+        Err(failure) => return Err(failure),
     };
     ruleset::parse_nft(family, table_family, name, &json)
         .ok_or_else(|| ToolError::CannotRun("it prints no JSON that is known here".into()))
@@ -277,7 +355,9 @@ fn read_with_nft(
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The most bytes that a tool may print.
-const MAX_LISTING: usize = 4 << 20;
+const MAX_LISTING: usize = 12 << 20;
+/// The most bytes of a listing to parse at once. The rules take several times as much memory.
+const MAX_PARSED: usize = 4 << 20;
 
 /// Why a firewall tool gave no output to use. The text completes the sentence "the tool ...".
 #[derive(Debug, PartialEq, strum::Display)]

@@ -3,7 +3,7 @@
 //! A new rule goes just ahead of the drop, so that the rules before it, such as a network policy's,
 //! still decide first. Where ufw or firewalld manages the chain, the remedy uses their commands.
 
-use super::flow::{Opening, TrafficFlow, Tunnel};
+use super::flow::{Opening, PortOpening, TrafficFlow, Tunnel};
 use super::ruleset::{FirewallTool, Hook, RuleAction};
 use super::walk::{ChainResult, PacketFate};
 use crate::doctor::remedy::{Remedy, ShellCommand, sh};
@@ -29,6 +29,25 @@ pub fn allow_remedy(chain_result: &ChainResult<'_>, opening: &Opening, family: F
     };
     let command = |matches| add_rule(chain_result, &sh!("{matches} {accept}", matches, accept));
     ShellCommand::join(matches.iter().map(command), " && ").comment(keep)
+}
+
+/// Returns the remedy for a drop that only a person can undo, since it would take getting around a
+/// rule that singles out the pods. The command lists the chain.
+pub fn show_chain_remedy(chain_result: &ChainResult<'_>) -> Remedy {
+    let (table, chain) = (&chain_result.table.name, chain_result.chain);
+    let command = match &chain_result.table.tool {
+        FirewallTool::Iptables { program } => {
+            sh!("{program} -t {table} -S {chain}", program, table, chain)
+        }
+        FirewallTool::Nft { family } => sh!(
+            "nft list chain {family} {table} {chain}",
+            family,
+            table,
+            chain
+        ),
+    };
+    command
+        .comment("only a person can allow this, since a later rule restricts the pods on purpose")
 }
 
 /// Returns the command that masquerades the pods' traffic to the outside. It uses iptables, or nft
@@ -116,6 +135,26 @@ fn iptables_matches(opening: &Opening) -> Vec<ShellCommand> {
         Opening::Forward { cluster } => {
             vec![sh!("-s {cluster}", cluster), sh!("-d {cluster}", cluster)]
         }
+        Opening::AmongPods { cluster } => vec![sh!("-s {cluster} -d {cluster}", cluster)],
+        Opening::Port(opening) => {
+            let PortOpening {
+                from,
+                to,
+                protocol,
+                port,
+            } = opening;
+            vec![sh!(
+                "-s {from} -d {to} -p {protocol} --dport {port}",
+                from,
+                to,
+                protocol,
+                port
+            )]
+        }
+        Opening::AnswersToPods { subnet } => vec![sh!(
+            "-d {subnet} -m conntrack --ctstate RELATED,ESTABLISHED",
+            subnet
+        )],
         Opening::FromPods { subnet, bridge, .. } => vec![match bridge {
             Some(bridge) => sh!("-i {bridge} -s {subnet}", bridge, subnet),
             None => sh!("-s {subnet}", subnet),
@@ -149,6 +188,21 @@ fn nft_matches(opening: &Opening, family: Family) -> Vec<ShellCommand> {
     };
     match opening {
         Opening::Forward { cluster } => vec![from(cluster), to(cluster)],
+        Opening::AmongPods { cluster } => {
+            vec![ShellCommand::join([from(cluster), to(cluster)], " ")]
+        }
+        Opening::Port(opening) => {
+            let PortOpening { protocol, port, .. } = opening;
+            let port = sh!("{protocol} dport {port}", protocol, port);
+            vec![ShellCommand::join(
+                [from(&opening.from), to(&opening.to), port],
+                " ",
+            )]
+        }
+        Opening::AnswersToPods { subnet } => vec![sh!(
+            "{destination} ct state established,related",
+            destination = to(subnet)
+        )],
         Opening::FromPods { subnet, bridge, .. } => vec![match bridge {
             Some(bridge) => sh!("iifname {bridge} {source}", bridge, source = from(subnet)),
             None => from(subnet),
@@ -212,12 +266,12 @@ fn manager_remedy(
         if part.starts_with("before") {
             return None;
         }
-        return ufw_remedy(opening, part.starts_with("user"));
+        return ufw_remedy(opening, chain_result.base.hook, part.starts_with("user"));
     }
     let is_filter = matches!(chain_result.base.hook, Hook::Input | Hook::Forward);
     let is_zones = |chain: &str| chain.ends_with("_ZONES");
     if is_filter && calls_before_exit(chain_result, is_zones) {
-        return firewalld_remedy(opening, dropping_chain);
+        return firewalld_remedy(opening, chain_result.base.hook, dropping_chain);
     }
     None
 }
@@ -243,7 +297,7 @@ fn calls_before_exit(chain_result: &ChainResult<'_>, is_wanted: impl Fn(&str) ->
 
 /// Returns the ufw command for `opening`, if there is one. `is_denied` says that one of the
 /// operator's own rules drops the packet, so that ours must be put first.
-fn ufw_remedy(opening: &Opening, is_denied: bool) -> Option<Remedy> {
+fn ufw_remedy(opening: &Opening, hook: Hook, is_denied: bool) -> Option<Remedy> {
     let allow = if is_denied {
         sh!("prepend allow")
     } else {
@@ -265,6 +319,31 @@ fn ufw_remedy(opening: &Opening, is_denied: bool) -> Option<Remedy> {
             allow,
             cluster
         ),
+        Opening::AmongPods { cluster } => {
+            sh!(
+                "ufw route {allow} from {cluster} to {cluster}",
+                allow,
+                cluster
+            )
+        }
+        Opening::Port(PortOpening {
+            from,
+            to,
+            protocol,
+            port,
+        }) => sh!(
+            "{ufw} {allow} from {from} to {to} port {port} proto {protocol}",
+            ufw = if hook == Hook::Forward {
+                sh!("ufw route")
+            } else {
+                sh!("ufw")
+            },
+            allow,
+            from,
+            to,
+            port,
+            protocol
+        ),
         Opening::FromPods { subnet, bridge, .. } => match bridge {
             Some(bridge) => sh!(
                 "ufw {allow} in on {bridge} from {subnet}",
@@ -277,20 +356,38 @@ fn ufw_remedy(opening: &Opening, is_denied: bool) -> Option<Remedy> {
         Opening::ToPods { subnet } => sh!("ufw {allow} out to {subnet}", allow, subnet),
         Opening::TunnelIn { tunnel, link } => outer("in", link, tunnel)?,
         Opening::TunnelOut { tunnel, link } => outer("out", link, tunnel)?,
-        Opening::Answers { .. } | Opening::Neighbours => return None,
+        Opening::Answers { .. } | Opening::AnswersToPods { .. } | Opening::Neighbours => {
+            return None;
+        }
     };
     Some(command.into())
 }
 
 /// Returns the firewall-cmd commands for `opening`, at run time and permanently, if there are any.
-fn firewalld_remedy(opening: &Opening, dropping_chain: &str) -> Option<Remedy> {
+fn firewalld_remedy(opening: &Opening, hook: Hook, dropping_chain: &str) -> Option<Remedy> {
     let (zone, setting) = match opening {
         // A source in the trusted zone is both forwarded and let in, so one entry cures both.
         Opening::Forward { cluster } | Opening::FromPods { cluster, .. } => {
             (sh!("trusted"), sh!("--add-source={cluster}", cluster))
         }
+        Opening::Port(PortOpening {
+            from,
+            protocol,
+            port,
+            ..
+        }) if hook == Hook::Input => {
+            let version: u32 = if from.addr().is_ipv4() { 4 } else { 6 };
+            let rule = sh!(
+                "--add-rich-rule='rule priority=-32768 family=ipv{version} source address={from} port port={port} protocol={protocol} accept'",
+                version,
+                from,
+                port,
+                protocol
+            );
+            (firewalld_zone(dropping_chain, None).0, rule)
+        }
         Opening::TunnelIn { tunnel, link } => {
-            let (zone, is_denied) = firewalld_zone(dropping_chain, link);
+            let (zone, is_denied) = firewalld_zone(dropping_chain, Some(link));
             (zone, firewalld_tunnel_option(*tunnel, is_denied))
         }
         _ => return None,
@@ -304,14 +401,18 @@ fn firewalld_remedy(opening: &Opening, dropping_chain: &str) -> Option<Remedy> {
 }
 
 /// Returns the zone that the packet came into, and whether one of the zone's rich rules dropped it.
-/// If the chain's name tells no zone, the result is shell code that asks for the zone of `link`.
-fn firewalld_zone(dropping_chain: &str, link: &str) -> (ShellCommand, bool) {
+/// If the chain's name tells no zone, the result is shell code that asks for the zone of `link`,
+/// or for the default zone.
+fn firewalld_zone(dropping_chain: &str, link: Option<&str>) -> (ShellCommand, bool) {
     let chain = dropping_chain.trim_start_matches("filter_");
     let Some(name) = chain.strip_prefix("IN_") else {
-        let ask = sh!(
-            r#""$(firewall-cmd --get-zone-of-interface={link} 2>/dev/null || firewall-cmd --get-default-zone)""#,
-            link
-        );
+        let of_link = link.map_or(sh!(""), |link| {
+            sh!(
+                "firewall-cmd --get-zone-of-interface={link} 2>/dev/null || ",
+                link
+            )
+        });
+        let ask = sh!(r#""$({of_link}firewall-cmd --get-default-zone)""#, of_link);
         return (ask, false);
     };
     let denied = name.strip_suffix("_deny").or(name.strip_suffix("_pre"));

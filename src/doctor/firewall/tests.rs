@@ -63,7 +63,7 @@ fn office(policy: &str, rules: &[Value]) -> FirewallTable {
 fn drops(tables: &[FirewallTable], flow: &TrafficFlow, basis: FlowEvidence) -> Vec<Vec<String>> {
     let firewall = Firewall {
         tables: tables.into(),
-        unread: Vec::new(),
+        ..Firewall::default()
     };
     let marks = if basis == FlowEvidence::Measured {
         0

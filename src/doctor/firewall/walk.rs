@@ -26,6 +26,8 @@ pub struct Packet {
     pub icmp_type: Option<u8>,
     /// The states of connection tracking that the packet may have.
     pub states: &'static [ConntrackState],
+    /// Whether the destination of its connection was changed, as for a Service or a host port.
+    pub is_redirected: bool,
 }
 
 /// The source or the destination of a packet.
@@ -33,6 +35,8 @@ pub struct Packet {
 pub struct PacketEnd {
     /// The address is one of this range.
     pub addresses: IpNet,
+    /// A part of that range in which the address is not.
+    pub except: Option<IpNet>,
     pub port: u16,
     /// The link by which the node reaches this end, or `None` if this end is the node itself.
     pub link: Option<String>,
@@ -61,6 +65,7 @@ impl PacketEnd {
     pub fn on_node(addresses: impl Into<IpNet>) -> Self {
         Self {
             addresses: addresses.into(),
+            except: None,
             port: SOME_PORT,
             link: None,
         }
@@ -69,7 +74,11 @@ impl PacketEnd {
     /// Says whether all, some or none of this end's possible addresses are in `range`.
     fn is_within(&self, range: &RangeInclusive<IpAddr>) -> Match {
         let (first, last) = (self.addresses.network(), self.addresses.broadcast());
-        if range.contains(&first) && range.contains(&last) {
+        let is_left_out =
+            |except: IpNet| except.contains(range.start()) && except.contains(range.end());
+        if self.except.is_some_and(is_left_out) {
+            Match::No
+        } else if range.contains(&first) && range.contains(&last) {
             Match::Yes
         } else if first <= *range.end() && *range.start() <= last {
             Match::Maybe
@@ -114,8 +123,7 @@ impl Packet {
             }
             RuleCondition::Link(end, pattern) => {
                 let link = self.end(*end).link.as_deref().unwrap_or_default();
-                let prefix = pattern.strip_suffix('*');
-                Match::from_bool(prefix.map_or(link == pattern, |prefix| link.starts_with(prefix)))
+                Match::from_bool(is_link_named(link, pattern))
             }
             RuleCondition::Protocol(protocol) => match_candidates(self.protocols, protocol),
             RuleCondition::Port(end, ports) => {
@@ -124,6 +132,7 @@ impl Packet {
             RuleCondition::IcmpType(kind) => Match::from_bool(self.icmp_type == Some(*kind)),
             RuleCondition::State(_) if !context.is_tracked => Match::Maybe,
             RuleCondition::State(state) => match_candidates(self.states, state),
+            RuleCondition::IsRedirected => Match::from_bool(self.is_redirected),
             RuleCondition::Mark { value, .. } if value & !context.marks != 0 => Match::No,
             RuleCondition::Mark { mask, .. } if mask & context.marks == 0 => Match::Yes,
             RuleCondition::Mark { .. } => Match::Maybe,
@@ -138,6 +147,12 @@ impl Packet {
     }
 }
 
+/// Returns true if `pattern` is the name `link`, or its start followed by `*`.
+pub fn is_link_named(link: &str, pattern: &str) -> bool {
+    let prefix = pattern.strip_suffix('*');
+    prefix.map_or(link == pattern, |prefix| link.starts_with(prefix))
+}
+
 /// Says whether a value that is one of `candidates` equals `wanted`. That is sure only if there is
 /// no other candidate.
 fn match_candidates<T: PartialEq>(candidates: &[T], wanted: &T) -> Match {
@@ -149,10 +164,10 @@ fn match_candidates<T: PartialEq>(candidates: &[T], wanted: &T) -> Match {
 }
 
 /// The deepest nesting of chains to follow. The kernel's own limit under nftables is 16.
-const MAX_DEPTH: usize = 32;
+pub const MAX_DEPTH: usize = 32;
 /// The most rules to visit from one base chain. Chains that each call the next twice would
 /// otherwise take for ever.
-const MAX_STEPS: usize = 1_000_000;
+pub const MAX_STEPS: usize = 1_000_000;
 /// The priority at which connection tracking runs. Only later chains see a packet's state.
 const CONNTRACK_PRIORITY: i64 = -200;
 
@@ -167,8 +182,10 @@ pub struct ChainResult<'a> {
     pub exit: Option<usize>,
     /// An earlier rule that may let the packet pass, so that `fate` is not sure.
     pub doubt: Option<RuleLocation<'a>>,
-    /// The chain of a network policy that the packet may meet.
+    /// The chain or the table of a network policy that the packet may meet.
     pub policy: Option<&'a str>,
+    /// The rule that decides, followed by the jumps that lead to it.
+    pub deciding_rules: Vec<&'a FirewallRule>,
 }
 
 /// What a chain or a rule does to a packet.
@@ -191,8 +208,8 @@ pub struct RuleLocation<'a> {
     pub rule: &'a FirewallRule,
 }
 
-/// The state of one packet's walk through one base chain. `exit`, `doubt` and `policy` end up in
-/// the `ChainResult`.
+/// The state of one packet's walk through one base chain. The last four fields end up in the
+/// `ChainResult`.
 struct RuleWalker<'a, 'p> {
     table: &'a FirewallTable,
     packet: &'p Packet,
@@ -201,6 +218,7 @@ struct RuleWalker<'a, 'p> {
     exit: Option<usize>,
     doubt: Option<RuleLocation<'a>>,
     policy: Option<&'a str>,
+    deciding_rules: Vec<&'a FirewallRule>,
 }
 
 /// Follows `packet` through every base chain on its way, and returns what each does to it, in
@@ -225,6 +243,7 @@ pub fn walk_packet<'a>(
                 exit: None,
                 doubt: None,
                 policy: None,
+                deciding_rules: Vec::new(),
             };
             let fate = walker.walk_chain(chain, 0);
             marks = walker.context.marks;
@@ -236,6 +255,7 @@ pub fn walk_packet<'a>(
                 exit: walker.exit,
                 doubt: walker.doubt,
                 policy: walker.policy,
+                deciding_rules: walker.deciding_rules,
             });
         }
     }
@@ -243,7 +263,7 @@ pub fn walk_packet<'a>(
 }
 
 /// Returns the base chains at `hook`, in the order in which they run. Of the NAT chains only those
-/// at POSTROUTING count, since the others are for Services.
+/// at POSTROUTING count. `redirections.rs` follows the others.
 fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&FirewallTable, &str, BaseChain)> {
     let counts_at_hook =
         |base: &BaseChain| base.hook == hook && (!base.is_nat || hook == Hook::Postrouting);
@@ -264,6 +284,12 @@ fn base_chains(firewall: &Firewall, hook: Hook) -> Vec<(&FirewallTable, &str, Ba
 fn is_network_policy_chain(chain: &str) -> bool {
     let name = chain.strip_prefix("KUBE-NWPLCY-");
     name.is_some_and(|suffix| !matches!(suffix, "DEFAULT" | "COMMON" | "TAIL"))
+}
+
+/// Returns true if the table of this name is that of kube-network-policies, or of a program built
+/// on it, such as kindnet.
+pub fn is_network_policy_table(table: &str) -> bool {
+    table.ends_with("-network-policies")
 }
 
 impl ChainResult<'_> {
@@ -305,7 +331,13 @@ impl<'a> RuleWalker<'a, '_> {
                 continue;
             }
             let location = RuleLocation { chain, rule };
+            self.deciding_rules.clear();
             let fate = self.apply_rule(location, depth);
+            let is_verdict_of_policy = rule.action == RuleAction::Queue
+                || (rule.action == RuleAction::Drop && is_network_policy_table(&self.table.name));
+            if is_verdict_of_policy {
+                self.policy.get_or_insert(&self.table.name);
+            }
             let leaves = matches!(rule.action, RuleAction::Return | RuleAction::Goto(_));
             let is_decided = matched == Match::Yes && !matches!(fate, PacketFate::Undecided);
             let may_end_base_chain = depth == 0 && (leaves || is_decided);
@@ -318,7 +350,10 @@ impl<'a> RuleWalker<'a, '_> {
                     return PacketFate::Undecided;
                 }
                 (PacketFate::Undecided, Match::Yes) if !leaves => {}
-                (_, Match::Yes) => return fate,
+                (_, Match::Yes) => {
+                    self.deciding_rules.push(rule);
+                    return fate;
+                }
                 (PacketFate::Accepted | PacketFate::Translated | PacketFate::Unknown, _) => {
                     self.doubt = self.doubt.or(Some(location))
                 }
@@ -331,7 +366,8 @@ impl<'a> RuleWalker<'a, '_> {
     /// Carries out a rule's action as if the rule matched, and follows a jump into its chain.
     fn apply_rule(&mut self, location: RuleLocation<'a>, depth: usize) -> PacketFate<'a> {
         match &location.rule.action {
-            RuleAction::Accept => PacketFate::Accepted,
+            RuleAction::Accept | RuleAction::Redirect(..) => PacketFate::Accepted,
+            RuleAction::Queue => PacketFate::Unknown,
             RuleAction::Translate => PacketFate::Translated,
             RuleAction::Drop => PacketFate::Dropped(location),
             RuleAction::Jump(chain) | RuleAction::Goto(chain) => self.walk_chain(chain, depth + 1),

@@ -8,7 +8,7 @@ use super::{defects, discards};
 use crate::doctor::context::Diagnosis;
 use crate::doctor::finding::FindingCode;
 use crate::doctor::firewall;
-use crate::doctor::remedy::{Remedy, measure_again, sh};
+use crate::doctor::remedy::{Remedy, measure_again, set_sysctl, sh};
 use crate::sys::Family;
 use crate::sys::text::first_few;
 
@@ -185,6 +185,9 @@ fn report_known_causes(
     pod_network: &PodNetwork<'_>,
     loss: &TrafficResult,
 ) -> bool {
+    if diagnosis.has_error(FindingCode::DuplicateAddress) {
+        return true;
+    }
     if loss.delivery == Delivery::OnlySmall {
         return diagnosis.has_finding(FindingCode::MtuTooLarge);
     }
@@ -327,8 +330,27 @@ fn note_unmeasured_egress(
         };
         if !results.iter().any(is_tried) {
             diagnosis.mark_not_checked(format!(
-                "the pods' way out by {family}: they are routed to no default gateway that answers the node"
+                "the pods' way out by {family}: they reach no default gateway that answers the node"
             ));
         }
+    }
+    if promised.contains(&Family::Ipv6) && !pod_network.live.has_default_route(Family::Ipv6) {
+        note_ignored_routers(diagnosis, pod_network);
+    }
+}
+
+/// Notes an uplink that would learn its IPv6 default route from a router, if the node did not
+/// forward. Only an `accept_ra` of 2 lets it do both.
+fn note_ignored_routers(diagnosis: &mut Diagnosis<'_>, pod_network: &PodNetwork<'_>) {
+    let Some((link, _)) = pod_network.main_address(Family::Ipv6) else {
+        return;
+    };
+    let sysctl = format!("net/ipv6/conf/{}/accept_ra", link.name);
+    if diagnosis.snapshot.sysctl(&sysctl).as_deref() == Some("1") {
+        let text = format!(
+            "the node has no IPv6 default route, and ignores routers' advertisements since it forwards; if it should learn one, run `{}`",
+            set_sysctl(&sysctl, 2)
+        );
+        diagnosis.add_note(FindingCode::NoEgress, text);
     }
 }

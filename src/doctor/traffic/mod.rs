@@ -3,11 +3,14 @@
 //!
 //! 1. `pods.rs` reads the pods' network namespaces, names the pods, and chooses up to three.
 //! 2. `measure.rs` picks their targets, `send.rs` probes from inside them, and `measure.rs` sums
-//!    the replies up. This file leaves out the losses that a network policy may intend.
-//! 3. `defects.rs` reports what every pod's own links and routes show.
+//!    the replies up. This file leaves out the losses that somebody intends.
+//! 3. `defects.rs` reports what every pod's own links and routes show, and `duplicates.rs` the pods
+//!    that share an address.
 //! 4. `losses.rs` reports each loss, after its causes. `tunnel.rs` finds the causes for the node's
 //!    own lost probes. Both ask `discards.rs` what the kernel threw away.
 //! 5. `unmeasured.rs` judges the flows that no probe has tried, by the firewall's rules alone.
+//! 6. `host_ports.rs` follows each host port through the rules. Last, when the other faults are
+//!    known, `services/` calls the API's Service and the cluster's DNS.
 //!
 //! Along the way, `overrule.rs` turns into a note each finding that predicted the loss of a packet
 //! that passed. `pod_network.rs` holds what the steps share.
@@ -16,25 +19,30 @@
 
 mod defects;
 mod discards;
+mod duplicates;
+mod host_ports;
 mod losses;
 mod measure;
 mod overrule;
 mod pod_network;
 mod pods;
 mod send;
+mod services;
 mod tunnel;
 mod unmeasured;
 
 pub use discards::{Discards, count_discards};
 pub use pods::{PodNamespaces, read_namespaces};
 pub use send::{PodProbeTargets, PodReplies, probe_from_pods};
+pub use services::{ServiceCalls, ServiceReplies, call_services};
 
 use super::context::{ActiveNetwork, Diagnosis, Effort};
 use super::finding::FindingCode;
-use super::firewall::{self, FlowDirection};
+use super::firewall::{self, Excuse, FlowDirection};
 use super::peers::NodeProbes;
+use crate::sys::Family;
 use crate::sys::text::first_few;
-use measure::{Delivery, TrafficResult};
+use measure::{Delivery, Destination, TrafficResult};
 use pod_network::PodNetwork;
 use pods::{PodSubnet, RunningPod};
 
@@ -46,7 +54,7 @@ const SUBJECT: &str = "pods' own traffic";
 /// its peers, with which the pods' are compared.
 pub fn check_pod_traffic(
     diagnosis: &mut Diagnosis<'_>,
-    networks: &[ActiveNetwork],
+    networks: &[&ActiveNetwork],
     node_probes: &NodeProbes<'_>,
 ) {
     let snapshot = diagnosis.snapshot;
@@ -58,7 +66,8 @@ pub fn check_pod_traffic(
 
     let mut results = Vec::new();
     let mut is_each_measured = true;
-    for network in networks.iter().filter(|network| !network.is_displaced) {
+    let mut with_pods = Vec::new();
+    for network in networks {
         let subnet_file = snapshot.subnet_file(&network.config).unwrap_or_default();
         let Some(subnet) = PodSubnet::from_config(&network.config, subnet_file.as_ref()) else {
             let name = network.config.name();
@@ -67,20 +76,31 @@ pub fn check_pod_traffic(
             continue;
         };
         let pod_network = PodNetwork {
+            config_path: &network.path,
             subnet,
             live,
             node_probes,
         };
 
-        let pods = pods::list_running_pods(snapshot, diagnosis.probes, &network.config)
-            .map_err(|error| error.message);
-        let pods = pods.and_then(|pods| {
-            if pods.is_empty() {
-                return Err(format!("no pod is seen on {}", network.config.name()));
-            }
-            Ok(pods)
-        });
-        let measured = pods.and_then(|pods| check_running_pods(diagnosis, &pod_network, &pods));
+        let (pods, measured) =
+            match pods::list_running_pods(snapshot, diagnosis.probes, &network.config) {
+                Ok(Some((pods, namespaces))) => {
+                    duplicates::check_addresses(
+                        diagnosis,
+                        &pod_network,
+                        &network.config,
+                        &pods,
+                        namespaces,
+                    );
+                    let measured = check_running_pods(diagnosis, &pod_network, &pods);
+                    (pods, measured)
+                }
+                Ok(None) => (
+                    Vec::new(),
+                    Err(format!("no pod is seen on {}", network.config.name())),
+                ),
+                Err(error) => (Vec::new(), Err(error.message)),
+            };
         let measured = measured.unwrap_or_else(|reason| {
             diagnosis.mark_not_checked(format!("{SUBJECT}: {reason}"));
             Vec::new()
@@ -88,6 +108,8 @@ pub fn check_pod_traffic(
         unmeasured::predict_unmeasured_flows(diagnosis, &pod_network, &measured);
         is_each_measured &= !measured.is_empty();
         results.extend(measured);
+        host_ports::check_host_ports(diagnosis, &pod_network, &network.config, &pods);
+        with_pods.push((pod_network, pods));
     }
 
     if is_each_measured {
@@ -95,7 +117,12 @@ pub fn check_pod_traffic(
     }
     overrule::overrule_tunnel_findings(diagnosis, node_probes, &results);
     tunnel::explain_silent_peers(diagnosis, node_probes);
-    diagnosis.report.measured.passed = measure::summarise_passed(&results, node_probes);
+
+    let mut passed = measure::summarise_passed(&results, node_probes);
+    for (pod_network, pods) in &with_pods {
+        passed.extend(services::check_services(diagnosis, pod_network, pods));
+    }
+    diagnosis.report.measured.passed = passed;
 }
 
 /// Probes from one network's pods, and reports their defects and their lost packets. Returns the
@@ -120,6 +147,11 @@ fn check_running_pods(
     diagnosis.mark_checked(SUBJECT);
     diagnosis.report.measured.from_pod = true;
     losses::report_losses(diagnosis, pod_network, &results);
+    for result in &results {
+        if result.destination == Destination::Outside && result.delivery == Delivery::Passed {
+            firewall::note_what_lies_beyond(diagnosis, &pod_network.flow_of(result));
+        }
+    }
     Ok(results)
 }
 
@@ -132,15 +164,17 @@ fn probe_around_policies(
 ) -> Result<Vec<TrafficResult>, String> {
     let candidates = prefer_pods_without_policy(diagnosis, pod_network, pods);
     let mut results = measure::measure_traffic(diagnosis, pod_network, &candidates)?;
-    excuse_policy_losses(diagnosis, pod_network, &mut results);
+    excuse_losses(diagnosis, pod_network, &mut results);
     if results.is_empty() {
-        return Err("network policies hold every pod".into());
+        return Err(
+            "network policies hold every pod, or the firewall stops every probe on purpose".into(),
+        );
     }
     Ok(results)
 }
 
-/// Returns the pods whose packets to their gateway meet no network policy, or all pods if there is
-/// no such pod.
+/// Returns the pods whose packets meet no network policy, on their way to the node or beyond. If
+/// there is no such pod, it returns them all.
 fn prefer_pods_without_policy<'p, 'a>(
     diagnosis: &Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
@@ -149,9 +183,17 @@ fn prefer_pods_without_policy<'p, 'a>(
     let is_free = |pod: &&RunningPod| {
         pod.addresses.iter().all(|&from| {
             let address = pod_network.subnet.gateway_of(from);
-            let flow =
-                pod_network.flow(from, &pod.node_link.name, FlowDirection::ToNode { address });
-            firewall::network_policy_chain(diagnosis, &flow).is_none()
+            let family = Family::of(address);
+            let beyond = FlowDirection::ToOutside {
+                address: firewall::outside_address(family),
+                link: pod_network.link_name(pod_network.uplink(family)),
+            };
+            [FlowDirection::ToNode { address }, beyond]
+                .into_iter()
+                .all(|direction| {
+                    let flow = pod_network.flow(from, &pod.node_link.name, direction);
+                    firewall::network_policy(diagnosis, &flow).is_none()
+                })
         })
     };
     let free: Vec<&RunningPod> = pods.iter().filter(is_free).collect();
@@ -162,10 +204,11 @@ fn prefer_pods_without_policy<'p, 'a>(
     }
 }
 
-/// Removes from `results` each loss that a network policy may intend, and adds a note instead.
+/// Removes from `results` each loss that somebody intends, or that hits only our probes, and says
+/// so instead.
 ///
-/// Such a loss is no fault, and a remedy must not undo the policy. The flow counts as not measured.
-fn excuse_policy_losses(
+/// Such a loss is no fault, and a remedy must not undo the rule. The flow counts as not measured.
+fn excuse_losses(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
     results: &mut Vec<TrafficResult>,
@@ -174,15 +217,23 @@ fn excuse_policy_losses(
         if result.delivery <= Delivery::OnlySmall {
             return true;
         }
-        let Some(chain) = firewall::network_policy_chain(diagnosis, &pod_network.flow_of(result))
-        else {
+        let Some(excuse) = firewall::excuse_for_loss(diagnosis, &pod_network.flow_of(result)) else {
             return true;
         };
-        let text = format!(
-            "a network policy ({chain}) decides on probes from {}, so their loss proves nothing",
-            first_few(&result.pods)
-        );
-        diagnosis.add_note(FindingCode::PodUnreachable, text);
+        let pods = first_few(&result.pods);
+        match excuse {
+            Excuse::Policy(policy) => diagnosis.add_note(
+                FindingCode::PodUnreachable,
+                format!("a network policy ({policy}) decides on probes from {pods}, so their loss proves nothing"),
+            ),
+            Excuse::OnPurpose(rule) => diagnosis.add_note(
+                FindingCode::NoEgress,
+                format!("{rule} keeps pods from {}, which seems to be on purpose", result.to),
+            ),
+            Excuse::OnlyIcmp(rule) => diagnosis.mark_not_checked(format!(
+                "the pods' probes that need ICMP: {rule} drops that, and lets TCP and UDP pass"
+            )),
+        }
         false
     });
 }

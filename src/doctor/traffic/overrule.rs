@@ -173,7 +173,10 @@ fn demote_to_notes(diagnosis: &mut Diagnosis<'_>, code: FindingCode, packets: &s
         .extract_if(.., |finding| finding.code == code)
         .collect();
     for finding in overruled {
-        let text = format!("{packets} pass, against this sign: {}", finding.evidence);
+        let text = format!(
+            "{packets} get through, although it looks as if {}",
+            finding.evidence
+        );
         diagnosis.add_note(code, text);
     }
 }

@@ -1,10 +1,14 @@
 //! `PodNetwork`, which the steps of the traffic check share, and which describes a pod's traffic to
 //! the firewall check.
 
+use std::net::IpAddr;
+use std::path::Path;
+
 use ipnet::IpNet;
 
 use super::measure::{Destination, TrafficResult};
 use super::pods::PodSubnet;
+use crate::cni::AddressRange;
 use crate::doctor::firewall::{FlowDirection, TrafficFlow};
 use crate::doctor::peers::NodeProbes;
 use crate::node::VXLAN_OVERHEAD;
@@ -16,6 +20,8 @@ const VXLAN_OVERHEAD_V6: u32 = VXLAN_OVERHEAD + 20;
 
 /// One network whose pods are measured, and the node around it.
 pub struct PodNetwork<'a> {
+    /// The file that has the network's config.
+    pub config_path: &'a Path,
     pub subnet: PodSubnet,
     /// The node's links, addresses and routes.
     pub live: &'a NetworkState,
@@ -37,6 +43,57 @@ impl PodNetwork<'_> {
             pod_link: pod_link.into(),
             direction,
         }
+    }
+
+    /// Describes the traffic to its gateway of a pod that `range` might get next.
+    pub fn any_flow_in(&self, range: &AddressRange) -> TrafficFlow {
+        let pod = IpNet::new(range.last, range.subnet.prefix_len()).unwrap_or(range.subnet);
+        let link = self.subnet.bridge.as_deref().unwrap_or("veth0");
+        self.flow(
+            pod,
+            link,
+            FlowDirection::ToNode {
+                address: range.gateway,
+            },
+        )
+    }
+
+    /// Returns the name of the link by which the node reaches `address`, as far as its routes to
+    /// peers and to its own networks tell.
+    pub fn link_towards(&self, address: IpAddr) -> String {
+        let mut peers = self
+            .node_probes
+            .peer_list
+            .iter()
+            .flat_map(|list| &list.peers);
+        let to_peer = peers.find(|peer| peer.range.contains(&address));
+        let is_on_link = |link: &&Link| link.addresses.iter().any(|own| own.contains(&address));
+        let direct = self
+            .live
+            .links
+            .iter()
+            .find(is_on_link)
+            .map(|link| link.index);
+        let link = to_peer.map(|peer| peer.hop.link).or(direct);
+        self.link_name(link.or(self.uplink(Family::of(address))))
+    }
+
+    /// Returns the address of this family by which other hosts know the node, and its link. That
+    /// is the uplink if it has one, and else any link that is not for pods.
+    pub fn main_address(&self, family: Family) -> Option<(&Link, IpAddr)> {
+        let is_public = |address: &IpAddr| {
+            let is_link_local =
+                matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+            let is_for_pods = self.subnet.range_of(*address).is_some();
+            Family::of(*address) == family
+                && !(address.is_loopback() || is_link_local || is_for_pods)
+        };
+        let uplink = self.live.link_at(self.uplink(family));
+        let links = uplink.into_iter().chain(&self.live.links);
+        links.filter(|link| link.is_up).find_map(|link| {
+            let mut addresses = link.addresses.iter().map(IpNet::addr);
+            Some((link, addresses.find(is_public)?))
+        })
     }
 
     /// Describes, for the firewall check, the traffic of the probe that gave `result`.

@@ -30,6 +30,8 @@ pub struct PodSubnet {
     pub default_routes: Vec<Family>,
     /// Whether `portIsolation` is on, so that the pods are not meant to reach each other.
     pub isolates_pods: bool,
+    /// Whether `hairpinMode` is on.
+    pub has_hairpin: bool,
 }
 
 /// A running pod, as its network namespace shows it.
@@ -46,6 +48,8 @@ pub struct RunningPod<'a> {
     pub port: &'a Link,
     /// The link by which the pod's packets enter the node: the bridge, or else `port`.
     pub node_link: &'a Link,
+    /// What the runtime's cache says of the pod, if it is there.
+    pub attachment: Option<&'a Attachment>,
     /// The links, addresses and routes inside the pod.
     network: &'a NetworkState,
 }
@@ -78,6 +82,7 @@ impl PodSubnet {
             cluster_ranges: subnet_file.map_or(Vec::new(), |file| file.networks.clone()),
             mtu: all.iter().rev().find_map(Interface::mtu),
             default_routes: default_routes.filter(has_default).collect(),
+            has_hairpin: interface.is_on("hairpinMode"),
             isolates_pods: interface.is_on("portIsolation"),
         })
     }
@@ -109,13 +114,14 @@ fn promises_default_route(interface: &Interface<'_>, family: Family) -> bool {
         || routes.is_some_and(|routes| routes.iter().any(is_default))
 }
 
-/// Returns the pods that run on the network of `config`, sorted by name. If neither the runtime's
-/// cache nor the leases show a pod, no namespace is entered.
+/// Returns the pods that run on the network of `config`, sorted by name, and all the namespaces
+/// that were read. Returns `None`, and enters no namespace, if neither the runtime's cache nor the
+/// leases show a pod.
 pub fn list_running_pods<'a>(
     snapshot: &'a Snapshot,
     probes: &'a Probes,
     config: &NetworkConfig,
-) -> Result<Vec<RunningPod<'a>>> {
+) -> Result<Option<(Vec<RunningPod<'a>>, &'a PodNamespaces)>> {
     let mut cached = node::running_pods(snapshot)?;
     cached.retain(|attachment| attachment.network == config.name());
     // The cache was read before the namespaces, so a pod in it has been set up in full. A pod with
@@ -128,7 +134,7 @@ pub fn list_running_pods<'a>(
         leases = node::leases(snapshot, config)?;
     }
     if cached.is_empty() && leases.is_empty() {
-        return Ok(Vec::new());
+        return Ok(None);
     }
 
     let noted = cached
@@ -141,11 +147,16 @@ pub fn list_running_pods<'a>(
     for (path, network) in &namespaces.all {
         let mut links = network.links.iter();
         found.extend(links.find_map(|link| {
-            let port = namespaces.node.link_at(link.other_end);
-            let port = port.filter(|port| port.other_end == Some(link.index))?;
-            let (name, addresses) = identify_pod(path, link, &cached, &leases)?;
+            let port = namespaces.port_of(link)?;
+            let (attachment, addresses) = identify_pod(path, link, &cached, &leases);
+            let first = addresses.first()?.addr();
+            let name = match attachment.and_then(|attachment| attachment.pod.as_ref()) {
+                Some((namespace, name)) => format!("{namespace}/{name}"),
+                None => first.to_string(),
+            };
             Some(RunningPod {
                 name,
+                attachment,
                 namespace: path,
                 addresses,
                 link,
@@ -156,22 +167,21 @@ pub fn list_running_pods<'a>(
         }));
     }
     found.sort_by(|left, right| left.name.cmp(&right.name));
-    Ok(found)
+    Ok((!found.is_empty()).then_some((found, namespaces)))
 }
 
-/// Returns the name and the addresses of the pod that has `link` in the namespace at `path`. It
-/// matches the cached attachments by path, then by address, and then tries the leases. Returns
-/// `None` if the link is not of this network.
-fn identify_pod(
+/// Returns the attachment and the addresses of the pod that has `link` in the namespace at `path`.
+/// It matches the cached attachments by path, then by address, and then tries the leases. There is
+/// no address if the link is not of this network.
+fn identify_pod<'a>(
     path: &Path,
     link: &Link,
-    cached: &[&Attachment],
+    cached: &[&'a Attachment],
     leases: &[IpAddr],
-) -> Option<(String, Vec<IpNet>)> {
+) -> (Option<&'a Attachment>, Vec<IpNet>) {
     // A path under /proc does not count, since its process ID may have been reused.
     let by_path = |attachment: &&&Attachment| {
-        let in_result = attachment.sandbox.as_deref().map(Path::file_name);
-        (attachment.namespace.as_deref() == Some(path) || in_result == Some(path.file_name()))
+        names_namespace(attachment, path)
             && attachment.interface == link.name
             && !path.starts_with("/proc")
     };
@@ -189,15 +199,33 @@ fn identify_pod(
         let leased = link.addresses.iter();
         addresses.extend(leased.filter(|address| leases.contains(&address.addr())));
     }
-    let first = addresses.first()?.addr();
-    let name = match attachment.and_then(|attachment| attachment.pod.as_ref()) {
-        Some((namespace, name)) => format!("{namespace}/{name}"),
-        None => first.to_string(),
-    };
-    Some((name, addresses))
+    (attachment.copied(), addresses)
+}
+
+fn names_namespace(attachment: &Attachment, path: &Path) -> bool {
+    let in_result = attachment.sandbox.as_deref().map(Path::file_name);
+    attachment.namespace.as_deref() == Some(path) || in_result == Some(path.file_name())
 }
 
 impl RunningPod<'_> {
+    /// Returns true if the runtime's cache names the pod's namespace. Otherwise only an address has
+    /// told who the pod is.
+    pub fn is_known_by_namespace(&self) -> bool {
+        self.attachment
+            .is_some_and(|attachment| names_namespace(attachment, self.namespace))
+    }
+
+    /// Returns false for a container that the cache shows to be outside Kubernetes.
+    pub fn may_be_of_kubernetes(&self) -> bool {
+        self.attachment
+            .is_none_or(|attachment| attachment.pod.is_some())
+    }
+
+    pub fn address_in(&self, family: Family) -> Option<IpNet> {
+        let mut addresses = self.addresses.iter().copied();
+        addresses.find(|address| Family::of(address.addr()) == family)
+    }
+
     /// Compares the pod's veth, addresses and routes with what it was given, and returns the
     /// faults.
     pub fn defects(&self, subnet: &PodSubnet) -> Vec<PodDefect> {
@@ -299,6 +327,14 @@ pub struct PodNamespaces {
     pub all: Vec<(PathBuf, NetworkState)>,
     /// The node's own network. It is read last, so it has the port of each pod that still runs.
     pub node: NetworkState,
+}
+
+impl PodNamespaces {
+    /// Returns the node's end of a pod's `link`, if that is a veth which leads to the node.
+    pub fn port_of(&self, link: &Link) -> Option<&Link> {
+        let port = self.node.link_at(link.other_end);
+        port.filter(|port| port.other_end == Some(link.index))
+    }
 }
 
 /// Reads the links, addresses and routes of each network namespace that may be a pod's.

@@ -5,6 +5,7 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::discards::reverse_path_drops;
@@ -86,7 +87,7 @@ pub fn probe_from_pods(root: &Root, pods: &[PodProbeTargets]) -> Result<Vec<Opti
 }
 
 /// Starts a scoped thread. Unlike `Scope::spawn`, it returns an error rather than panic.
-fn spawn<'scope, T: Send + 'scope>(
+pub fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> io::Result<thread::ScopedJoinHandle<'scope, T>> {
@@ -103,6 +104,13 @@ fn probe_pod(root: &Root, targets: &PodProbeTargets) -> io::Result<Option<PodRep
     };
     // This socket stays with the node's network, wherever it is used.
     let node_netlink = Netlink::open()?;
+    if targets.address.is_ipv6() {
+        let pod_netlink = namespace.run(Netlink::open)?;
+        await_usable_addresses([
+            (&pod_netlink, targets.link),
+            (&node_netlink, targets.node_link),
+        ])?;
+    }
     let targets = PodProbeTargets {
         node_gateway: targets.node_gateway.filter(|host| answers_the_node(*host)),
         neighbour: targets.neighbour.filter(|host| answers_the_node(*host)),
@@ -127,6 +135,18 @@ fn probe_pod(root: &Root, targets: &PodProbeTargets) -> io::Result<Option<PodRep
 
     let still_runs = has_address && open_namespace(root, &targets.namespace)?.is_some();
     Ok(still_runs.then_some(replies))
+}
+
+/// Waits a few seconds at most until none of these links has an IPv6 address that the kernel is
+/// still checking for duplicates. A new pod or bridge loses packets until then.
+fn await_usable_addresses(links: [(&Netlink, u32); 2]) -> io::Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(3);
+    for (netlink, link) in links {
+        while netlink.has_tentative_address(link)? && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+    Ok(())
 }
 
 /// Returns true if `host` answers or refuses a ping from the node. The wait is short, since a

@@ -8,7 +8,7 @@ use crate::doctor::context::{Diagnosis, Effort};
 use crate::doctor::finding::FindingCode;
 use crate::doctor::firewall::{self, FlowDirection, TrafficFlow, Tunnel};
 use crate::doctor::peers::NodeProbes;
-use crate::doctor::remedy::{Remedy, measure_again, restart_flanneld};
+use crate::doctor::remedy::{Remedy, measure_again};
 use crate::node::VXLAN_OVERHEAD;
 use crate::peers::{self, Peer, PeerList, PeerResult, PeerState};
 use crate::sys::{Family, Link};
@@ -107,7 +107,10 @@ fn check_tunnel_exists(diagnosis: &mut Diagnosis<'_>, peer_list: &PeerList) {
 
     if firewall::has_flanneld_rules(diagnosis, Family::Ipv4) {
         let evidence = "flanneld's IPv4 tunnel is gone, so no traffic passes between nodes".into();
-        let remedy = restart_flanneld().comment("flanneld makes it anew");
+        let remedy = diagnosis
+            .flanneld()
+            .restart()
+            .comment("flanneld makes it anew");
         diagnosis.add_finding(FindingCode::TunnelDown, evidence, remedy);
     }
 }
@@ -161,7 +164,7 @@ fn kernel_discard_cause(
             "their answers come for a hardware address that {} no longer has",
             link.name
         );
-        let remedy = restart_flanneld().comment(
+        let remedy = diagnosis.flanneld().restart().comment(
             "flanneld tells the peers the new one; if udev changes it, give flannel* MACAddressPolicy=none in a .link file",
         );
         return Some((cause, remedy));

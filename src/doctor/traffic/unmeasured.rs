@@ -3,20 +3,12 @@
 //! Traffic that another node's pod starts is always such a flow, since only that node could send
 //! it. The answers to our own probes come in as related packets, which most firewalls pass.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
-use ipnet::IpNet;
-
 use super::losses;
 use super::measure::{Delivery, Destination, TrafficResult};
 use super::pod_network::PodNetwork;
 use crate::doctor::context::Diagnosis;
-use crate::doctor::firewall::{self, FlowDirection};
+use crate::doctor::firewall::{self, FlowDirection, TrafficFlow, outside_address};
 use crate::sys::Family;
-
-/// This address and the next stand for any host outside the cluster. Nothing is sent to them.
-const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
-const OUTSIDE_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1);
 
 /// Reports the firewall rules that are sure to stop a flow which `measured` does not cover: to the
 /// node, to the outside, and to or from other nodes' pods. Without a measured pod, it makes one up.
@@ -65,23 +57,17 @@ pub fn predict_unmeasured_flows(
         }
 
         let real = of_family().find(|result| range.subnet.contains(&result.from));
-        let made_up = IpNet::new(range.last, range.subnet.prefix_len()).unwrap_or(range.subnet);
-        let (pod, link) = match real {
-            Some(result) => (result.from, result.node_link.as_str()),
-            None => (
-                made_up,
-                pod_network.subnet.bridge.as_deref().unwrap_or("veth0"),
-            ),
-        };
+        let flow = real.map_or(pod_network.any_flow_in(range), |result| {
+            pod_network.flow_of(result)
+        });
         for direction in directions {
-            firewall::predict_loss(diagnosis, &pod_network.flow(pod, link, direction));
+            firewall::predict_loss(
+                diagnosis,
+                &TrafficFlow {
+                    direction,
+                    ..flow.clone()
+                },
+            );
         }
-    }
-}
-
-fn outside_address(family: Family) -> IpAddr {
-    match family {
-        Family::Ipv4 => OUTSIDE_V4.into(),
-        Family::Ipv6 => OUTSIDE_V6.into(),
     }
 }

@@ -221,7 +221,7 @@ fn range_overlap(
             || link.is_bridge()
             || ranges.iter().any(|range| range.gateway == address.addr());
         let is_network = address.prefix_len() < address.max_prefix_len();
-        if network.uplink == Some(link.index) {
+        if network.uplink == Some(link.index) && !link.is_flannel_tunnel() {
             interface.bridge() != Some(&link.name)
         } else {
             link.is_up && is_network && !is_for_pods

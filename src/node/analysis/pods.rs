@@ -197,7 +197,7 @@ fn add_to_group(
     });
     let group = &mut groups[index];
     group.count += 1;
-    group.has_host_port |= attachment.has_host_port;
+    group.has_host_port |= !attachment.host_ports.is_empty();
     if let Some((namespace, name)) = &attachment.pod {
         group.names.push(format!("{namespace}/{name}"));
     }

@@ -12,20 +12,17 @@ use nix::libc;
 use crate::sys::{GatewayRoute, Hop, Link, Neighbour, Vxlan};
 
 /// The length in bytes of a message's own header. The constants below give that of the fixed header
-/// in a body about a link, an address, a route, a neighbour or an nftables table.
+/// in a body about a link, an address, a route or a neighbour.
 pub const HEADER: usize = 16;
 pub const LINK_HEADER: usize = 16;
 pub const ADDRESS_HEADER: usize = 8;
 pub const ROUTE_HEADER: usize = 12;
 pub const NEIGHBOUR_HEADER: usize = 12;
-pub const TABLE_HEADER: usize = 4;
 
-const NFTA_TABLE_NAME: u16 = 1;
-const NFTA_CHAIN_NAME: u16 = 3;
-const NFTA_CHAIN_HOOK: u16 = 4;
 const IFLA_VXLAN_ID: u16 = 1;
 const IFLA_VXLAN_LINK: u16 = 3;
 const IFLA_VXLAN_PORT: u16 = 15;
+const IFLA_BRPORT_MODE: u16 = 4;
 const IFLA_BRPORT_ISOLATED: u16 = 33;
 /// Where `rx_otherhost_dropped` is in a link's counters, from Linux 5.19 on.
 const OTHER_HOST_OFFSET: usize = 24 * 8;
@@ -40,14 +37,6 @@ pub struct LinkCounters {
     pub for_other_host: u64,
 }
 
-/// A table of nftables, as the kernel lists it.
-pub struct NftTable {
-    /// `ip`, `ip6` or `inet`.
-    pub family: &'static str,
-    pub name: String,
-    pub base_chains: Vec<String>,
-}
-
 /// A unicast route. `link` is the index of the link that it leaves by.
 pub struct Route {
     pub destination: IpNet,
@@ -55,33 +44,6 @@ pub struct Route {
     pub metric: u32,
     pub link: u32,
     pub gateway: Option<IpAddr>,
-}
-
-/// Parses an nftables table of a family that sees routed packets.
-pub fn parse_table(body: &[u8]) -> Option<NftTable> {
-    let family = match i32::from(*body.first()?) {
-        libc::NFPROTO_INET => "inet",
-        libc::NFPROTO_IPV4 => "ip",
-        libc::NFPROTO_IPV6 => "ip6",
-        _ => return None,
-    };
-    let name = find_attribute(body.get(TABLE_HEADER..)?, NFTA_TABLE_NAME)?;
-    Some(NftTable {
-        family,
-        name: parse_string(name),
-        base_chains: Vec::new(),
-    })
-}
-
-/// Parses an nftables chain that has a hook, and returns its table and its name. A chain's message
-/// names the table in the same way as the table's own message does.
-pub fn parse_base_chain(body: &[u8]) -> Option<(NftTable, String)> {
-    let attrs = body.get(TABLE_HEADER..)?;
-    find_attribute(attrs, NFTA_CHAIN_HOOK)?;
-    Some((
-        parse_table(body)?,
-        parse_string(find_attribute(attrs, NFTA_CHAIN_NAME)?),
-    ))
 }
 
 /// Parses a link. Its addresses and routes come in other messages, and are left empty.
@@ -111,6 +73,10 @@ pub fn parse_link(body: &[u8]) -> Option<Link> {
         vxlan: vxlan.and_then(parse_vxlan),
         master: find_attribute(attrs, libc::IFLA_MASTER).and_then(|index| u32_at(index, 0)),
         is_isolated: find_attribute(as_port, IFLA_BRPORT_ISOLATED) == Some(&[1]),
+        has_hairpin: find_attribute(as_port, IFLA_BRPORT_MODE) == Some(&[1]),
+        is_promiscuous: find_attribute(attrs, libc::IFLA_PROMISCUITY)
+            .and_then(|users| u32_at(users, 0))
+            .is_some_and(|users| users > 0),
         other_end: if kind == "veth" { other_end } else { None },
         addresses: Vec::new(),
         routes: Vec::new(),
@@ -153,6 +119,14 @@ pub fn parse_address_birth(body: &[u8]) -> Option<(u32, Duration)> {
     let hundredths = u32_at(times, 8)?;
     let since_boot = Duration::from_millis(u64::from(hundredths) * 10);
     Some((u32_at(body, 4)?, since_boot))
+}
+
+/// Parses an IPv6 address that cannot be used yet, since the kernel is still asking whether another
+/// host has it. Returns the index of its link.
+pub fn parse_tentative_address(body: &[u8]) -> Option<u32> {
+    let flags = u32::from(*body.get(2)?);
+    let is_waiting = flags & libc::IFA_F_TENTATIVE != 0 && flags & libc::IFA_F_DADFAILED == 0;
+    u32_at(body, 4).filter(|_link| is_waiting)
 }
 
 /// Parses a default route, or a route that needs no gateway. The others are left out, because a
@@ -254,7 +228,7 @@ pub fn parse_neighbour(body: &[u8]) -> Option<Neighbour> {
 }
 
 /// Reads 4 bytes as an IPv4 address, or 16 as an IPv6 address.
-fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
+pub fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes)
         .map(IpAddr::from)
         .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
@@ -262,7 +236,7 @@ fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
 }
 
 /// Iterates over the type and the value of each attribute, up to the first malformed one.
-fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+pub fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let length = usize::from(u16_at(rest, 0)?);
         let attribute = (
@@ -275,7 +249,7 @@ fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
 }
 
 /// Returns the value of the first attribute of the type `wanted`.
-fn find_attribute(attrs: &[u8], wanted: u16) -> Option<&[u8]> {
+pub fn find_attribute(attrs: &[u8], wanted: u16) -> Option<&[u8]> {
     attributes(attrs)
         .find(|(kind, _)| *kind == wanted)
         .map(|(_, value)| value)
@@ -304,7 +278,7 @@ pub fn link_header(flags: u32) -> Vec<u8> {
 }
 
 /// Decodes a string attribute, without its trailing NUL bytes.
-fn parse_string(bytes: &[u8]) -> String {
+pub fn parse_string(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').into()
 }
 

@@ -3,11 +3,13 @@
 //! - This file has `Netlink`, the socket, with one method for each request. Start there. Most
 //!   requests only read. Those that add links and routes are for a trial's sandbox.
 //! - `messages.rs` builds and parses the bytes.
+//! - `nftables.rs` has the requests about the firewall.
 //!
 //! Only the attributes that we use are parsed. A library that decodes them all fails a whole dump
 //! on one attribute that a newer kernel has changed, and would be a tenth of the binary.
 
 mod messages;
+mod nftables;
 
 use std::io;
 use std::net::IpAddr;
@@ -22,15 +24,13 @@ use nix::sys::socket::{
 
 use crate::sys::{Hop, NetworkState, RouteTables, clock};
 use messages::{
-    ADDRESS_HEADER, HEADER, LINK_HEADER, LinkCounters, NEIGHBOUR_HEADER, NftTable, ROUTE_HEADER,
-    TABLE_HEADER, attribute, link_header, name_attribute, parse_address, parse_address_birth,
-    parse_base_chain, parse_dead_end, parse_gateway_route, parse_hop, parse_link,
-    parse_link_counters, parse_neighbour, parse_route, parse_table, u16_at, u32_at,
+    ADDRESS_HEADER, HEADER, LINK_HEADER, LinkCounters, NEIGHBOUR_HEADER, ROUTE_HEADER, attribute,
+    link_header, name_attribute, parse_address, parse_address_birth, parse_dead_end,
+    parse_gateway_route, parse_hop, parse_link, parse_link_counters, parse_neighbour, parse_route,
+    parse_tentative_address, u16_at, u32_at,
 };
 
 const VETH_INFO_PEER: u16 = 1;
-const GET_TABLES: u16 = ((libc::NFNL_SUBSYS_NFTABLES << 8) | libc::NFT_MSG_GETTABLE) as u16;
-const GET_CHAINS: u16 = ((libc::NFNL_SUBSYS_NFTABLES << 8) | libc::NFT_MSG_GETCHAIN) as u16;
 /// How often an interrupted dump is tried.
 const MAX_DUMPS: usize = 20;
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
@@ -42,21 +42,6 @@ impl Netlink {
     /// Opens a socket for requests about links, addresses and routes.
     pub fn open() -> io::Result<Self> {
         Self::open_for(SockProtocol::NetlinkRoute)
-    }
-
-    /// Lists the nftables tables that see routed packets, with their base chains. This needs
-    /// `NET_ADMIN` but no `nft` program, so it shows the rules that a missing program would hide.
-    pub fn nft_tables() -> io::Result<Vec<NftTable>> {
-        let netlink = Self::open_for(SockProtocol::NetlinkNetFilter)?;
-        let mut tables = netlink.dump(GET_TABLES, &[0; TABLE_HEADER], parse_table)?;
-        for (owner, chain) in netlink.dump(GET_CHAINS, &[0; TABLE_HEADER], parse_base_chain)? {
-            let is_owner =
-                |table: &&mut NftTable| table.family == owner.family && table.name == owner.name;
-            if let Some(table) = tables.iter_mut().find(is_owner) {
-                table.base_chains.push(chain);
-            }
-        }
-        Ok(tables)
     }
 
     fn open_for(protocol: SockProtocol) -> io::Result<Self> {
@@ -99,6 +84,13 @@ impl Netlink {
             uplink: default_gateways.first().map(|hop| hop.link),
             default_gateways,
         })
+    }
+
+    /// Returns true if the link with this index has an IPv6 address that cannot be used yet.
+    pub fn has_tentative_address(&self, link: u32) -> io::Result<bool> {
+        let header = &[0; ADDRESS_HEADER];
+        let links = self.dump(libc::RTM_GETADDR, header, parse_tentative_address)?;
+        Ok(links.contains(&link))
     }
 
     /// Returns the counters of the link with this index. They are 0 if the link has gone.

@@ -11,11 +11,10 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::{files, runtime};
 use crate::cni::{self, NetworkConfig};
-use crate::node::snapshot::{Attachment, RESULTS_DIR, RuntimeKind};
+use crate::node::snapshot::{Attachment, PortMapping, RESULTS_DIR, RuntimeKind};
 use crate::sys::{Digest, Result, Root, base_name};
 
 /// Where Multus has libcni keep the results of its delegates. Most of those networks are defined in
@@ -45,7 +44,7 @@ struct CacheFile<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Capabilities {
-    port_mappings: Option<Vec<IgnoredAny>>,
+    port_mappings: Option<Vec<PortMapping>>,
 }
 
 /// Addresses are listed in `ips`, except before CNI 0.3.0, where each family has a field.
@@ -150,7 +149,7 @@ impl CacheFile<'_> {
             addresses: addresses
                 .filter_map(|ip| ip.address?.parse().ok())
                 .collect(),
-            has_host_port: ports.is_some_and(|ports| !ports.is_empty()),
+            host_ports: ports.unwrap_or_default(),
             made_by,
             is_of_old_libcni,
             namespace,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use serde::Deserialize;
 
 use super::config_file::{ConfigFile, DropIn};
 use super::lookup::Lookup;
@@ -120,8 +121,8 @@ pub struct Attachment {
     /// The container's ID.
     pub container: String,
     pub addresses: Vec<IpNet>,
-    /// True if the runtime passed host ports for the pod.
-    pub has_host_port: bool,
+    /// The host ports that the runtime passed for the pod.
+    pub host_ports: Vec<PortMapping>,
     /// The path of the pod's network namespace, which libcni stores from 1.2 on.
     pub namespace: Option<PathBuf>,
     /// The same path as the plugins' result gives it. With an older libcni there is only this one.
@@ -135,6 +136,21 @@ pub struct Attachment {
     pub made_by: Option<RuntimeKind>,
     /// True if the file is in libcni's own format and lacks the namespace, as before libcni 1.2.
     pub is_of_old_libcni: bool,
+}
+
+/// A port of the node that should lead to a pod. containerd starts the keys with a capital.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PortMapping {
+    #[serde(alias = "HostPort")]
+    pub host_port: i32,
+    #[serde(alias = "ContainerPort")]
+    pub container_port: i32,
+    #[serde(alias = "Protocol")]
+    pub protocol: String,
+    /// The node's address that has the port. It is empty if every address has.
+    #[serde(rename = "hostIP", alias = "HostIP")]
+    pub host_address: String,
 }
 
 impl FileReads {

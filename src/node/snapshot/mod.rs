@@ -27,7 +27,7 @@ mod runtime_reply;
 
 pub use change::{NodeChange, StoredState};
 pub use config_file::{ConfigContent, ConfigFile, DropIn};
-pub use facts::{Attachment, Disk, FileReads, ProgramResults, RESULTS_DIR, Stat};
+pub use facts::{Attachment, Disk, FileReads, PortMapping, ProgramResults, RESULTS_DIR, Stat};
 pub use lookup::Lookup;
 pub use queries::{SIGNS_OF_A_HOST, Snapshot};
 pub use runtime::{

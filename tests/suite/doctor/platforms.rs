@@ -216,3 +216,16 @@ fn each_of_nomads_networks_is_checked_for_its_own_cni_version() {
     put(node.conf("b.conflist"), conflist("b", "1.1.0", &["bridge"]));
     finds(&node, &["plugin-cni-version"]);
 }
+
+#[test]
+fn openshift_is_not_offered_the_sample_that_comes_with_crio() {
+    let node = stock();
+    fs::remove_file(node.conf(OURS)).unwrap();
+    put(
+        node.conf("100-crio-bridge.conflist"),
+        conflist("crio", "0.3.1", &["bridge"]),
+    );
+    node.use_crio("network_dir = \"/etc/kubernetes/cni/net.d/\"");
+    let ran = finds(&node, &["no-config"]).says("waits for Multus's config");
+    assert!(!ran.stdout.contains("cp -an"));
+}

@@ -546,14 +546,10 @@ fn the_text_says_what_passed_and_then_what_to_cure() {
         2. error [input-dropped] `-A INPUT -p udp -m udp --dport 8472 -j DROP` in iptables drops the tunnel's packets from other nodes (UDP port 8472)
            iptables -I INPUT 1 -i up0 -p udp --dport 8472 -j ACCEPT  # and keep that in your firewall
 
-        3. error [peer-unreachable] the pod range of 1 of 1 peers does not answer through flannel.1 (UDP port 8472, VNI 1), although the node's own address answers: 10.244.2.0/24 on 192.0.2.11
-           cni-installer doctor  # to measure again, once the causes above are cured
-
-        4. error [pod-unreachable] packets from default/db, default/web to another pod on cni0 vanish on that bridge, while the node's own are answered
-           cni-installer doctor  # to measure again, once the causes above are cured
-
-        5. error [no-egress] packets from default/db, default/web to the node's default gateway 192.0.2.1 cross cni0, and then they or their answers vanish, while the node's own are answered
-           cni-installer doctor  # to measure again, once the causes above are cured
+        These follow from the above. After the remedies, run `cni-installer doctor` again.
+        -  error [peer-unreachable] the pod range of 1 of 1 peers does not answer through flannel.1 (UDP port 8472, VNI 1), although the node's own address answers: 10.244.2.0/24 on 192.0.2.11
+        -  error [pod-unreachable] packets from default/db, default/web to another pod on cni0 vanish on that bridge, while the node's own are answered
+        -  error [no-egress] packets from default/db, default/web to the node's default gateway 192.0.2.1 cross cni0, and then they or their answers vanish, while the node's own are answered
 
     "#]].assert_eq(&text());
 }

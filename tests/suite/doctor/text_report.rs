@@ -10,7 +10,7 @@ use crate::support::*;
 
 /// The reasons for what was not checked depend on the privileges of the test.
 fn text(node: &Node) -> String {
-    let stdout = Ran::of(&mut node.command("doctor")).stdout;
+    let stdout = Ran::of(&mut node.command("doctor -v")).stdout;
     let lines = stdout.split_inclusive('\n');
     lines
         .filter(|line| !line.starts_with("Not checked:"))

@@ -11,6 +11,7 @@ mod released;
 mod runtimes;
 mod scenes;
 mod server;
+pub mod services;
 mod situation;
 mod watcher;
 

@@ -1,6 +1,7 @@
 //! Parses one table, as `iptables-save` or `iptables -S` prints it.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use super::{
     BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Hook, Match, RuleAction,
@@ -44,7 +45,8 @@ fn parse_base_chain(table: &str, chain: &str, policy: &str) -> Option<BaseChain>
     let priority = match table {
         "raw" => -300,
         "mangle" => -150,
-        "nat" if hook == Hook::Postrouting => 100,
+        "nat" if hook == Hook::Prerouting => -100,
+        "nat" => 100,
         "security" => 50,
         _ => 0,
     };
@@ -66,6 +68,21 @@ fn split_words(line: &str) -> Vec<&str> {
         character == ' ' && !is_quoted
     };
     line.split(is_gap).filter(|word| !word.is_empty()).collect()
+}
+
+/// Returns the arguments that iptables would take for the rule on `line`.
+pub fn unquoted_words(line: &str) -> Vec<String> {
+    let unquote = |word: &str| {
+        let quoted = word
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'));
+        let Some(quoted) = quoted else {
+            return word.into();
+        };
+        let parts = quoted.split(r"\\").map(|part| part.replace('\\', ""));
+        Vec::from_iter(parts).join(r"\")
+    };
+    split_words(line).into_iter().map(unquote).collect()
 }
 
 /// Parses the rule on `line`, whose `words` are those after `-A CHAIN`.
@@ -98,6 +115,8 @@ fn parse_action(words: &[&str]) -> RuleAction {
         "ACCEPT" => RuleAction::Accept,
         "DROP" | "REJECT" => RuleAction::Drop,
         "MASQUERADE" | "SNAT" | "NETMAP" => RuleAction::Translate,
+        "DNAT" | "REDIRECT" => parse_redirection(options),
+        "NFQUEUE" => RuleAction::Queue,
         "RETURN" => RuleAction::Return,
         "MARK" => {
             let bits = options.get(1).and_then(|text| parse_mark(text));
@@ -108,6 +127,15 @@ fn parse_action(words: &[&str]) -> RuleAction {
         | "NOTRACK" | "SET" | "TCPMSS" | "TOS" | "TRACE" => RuleAction::Continue,
         chain if *flag == "-g" => RuleAction::Goto(chain.into()),
         chain => RuleAction::Jump(chain.into()),
+    }
+}
+
+/// Parses the options of DNAT or REDIRECT. Their first value is an address, a port, or both.
+fn parse_redirection(options: &[&str]) -> RuleAction {
+    let value = options.get(1).unwrap_or(&"");
+    match value.parse::<SocketAddr>() {
+        Ok(both) => RuleAction::Redirect(Some(both.ip()), Some(both.port())),
+        Err(_) => RuleAction::Redirect(value.parse().ok(), value.parse().ok()),
     }
 }
 
@@ -148,7 +176,7 @@ fn parse_condition(flag: &str, value: &str) -> Option<RuleCondition> {
 
 /// Returns true if `-m name` adds no condition beyond the options that follow it.
 fn is_known_module(name: &str) -> bool {
-    let known = "addrtype comment conntrack icmp icmp6 iprange mark multiport state tcp udp";
+    let known = "addrtype comment conntrack icmp icmp6 iprange mark multiport sctp state tcp udp";
     known.split(' ').any(|module| module == name)
 }
 

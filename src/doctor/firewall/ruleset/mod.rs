@@ -7,7 +7,7 @@
 mod iptables;
 mod nft;
 
-pub use iptables::{TABLES, parse_iptables};
+pub use iptables::{TABLES, parse_iptables, unquoted_words};
 pub use nft::parse_nft;
 
 use std::collections::BTreeMap;
@@ -16,26 +16,62 @@ use std::ops::RangeInclusive;
 
 use strum::EnumString;
 
+use super::kube_proxy::KubeProxyTable;
+use crate::sys::Family;
+
+pub const ICMP: u8 = 1;
 pub const IPIP: u8 = 4;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
+pub const SCTP: u8 = 132;
 pub const NEIGHBOUR_SOLICITATION: u8 = 135;
 pub const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
+
+/// The kinds of ICMP that `doctor`'s probes rely on, by their names in nft.
+#[derive(Clone, Copy, EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum IcmpKind {
+    EchoRequest,
+    EchoReply,
+    TimeExceeded,
+}
+
+impl IcmpKind {
+    pub fn number(self, family: Family) -> u8 {
+        match (self, family) {
+            (Self::EchoRequest, Family::Ipv4) => 8,
+            (Self::EchoReply, Family::Ipv4) => 0,
+            (Self::TimeExceeded, Family::Ipv4) => 11,
+            (Self::EchoRequest, Family::Ipv6) => 128,
+            (Self::EchoReply, Family::Ipv6) => 129,
+            (Self::TimeExceeded, Family::Ipv6) => 3,
+        }
+    }
+}
 
 /// All the tables that apply to one address family.
 #[derive(Clone, Debug, Default)]
 pub struct Firewall {
     pub tables: Vec<FirewallTable>,
     pub unread: Vec<UnreadRules>,
+    /// What kube-proxy's own table of nftables says, if there is one. It is not among `tables`.
+    pub kube_proxy_table: Option<KubeProxyTable>,
 }
 
 /// Rules that may be there, and could not be read.
 #[derive(Clone, Debug)]
 pub struct UnreadRules {
+    pub table: String,
     pub reason: String,
-    /// Whether they are in the `nat` table, where rules translate addresses and drop nothing.
-    pub is_nat: bool,
+}
+
+impl UnreadRules {
+    /// Returns true if they are in the `nat` table, where rules translate addresses and drop
+    /// nothing.
+    pub fn are_nat(&self) -> bool {
+        self.table == "nat"
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -98,6 +134,10 @@ pub enum RuleAction {
     Drop,
     /// Masquerade, or any other change of the source address.
     Translate,
+    /// Change the destination. No address stands for the node, and no port for the same as before.
+    Redirect(Option<IpAddr>, Option<u16>),
+    /// Hand the packet to a program, which decides.
+    Queue,
     /// Jump to a chain, or to a target that is not known here and so may accept.
     Jump(String),
     Goto(String),
@@ -125,6 +165,8 @@ pub enum RuleCondition {
     Port(Side, RangeInclusive<u16>),
     IcmpType(u8),
     State(ConntrackState),
+    /// The destination of the packet's connection was changed, as for a Service or a host port.
+    IsRedirected,
     Mark {
         value: u32,
         mask: u32,
@@ -143,6 +185,7 @@ pub enum Side {
 pub enum ConntrackState {
     New,
     Established,
+    Related,
     Untracked,
 }
 
@@ -180,9 +223,12 @@ impl RuleCondition {
         }
     }
 
-    /// Returns the condition for the conntrack state `name`. Other states, such as `INVALID` or
-    /// `DNAT`, never match, since no packet that we follow has them.
+    /// Returns the condition for the conntrack state `name`. Other states, such as `INVALID`,
+    /// never match, since no packet that we follow has them.
     fn state(name: &str) -> Self {
+        if name.eq_ignore_ascii_case("dnat") {
+            return Self::IsRedirected;
+        }
         name.parse().map_or(Self::NEVER, Self::State)
     }
 
@@ -191,6 +237,8 @@ impl RuleCondition {
         match name {
             "all" | "0" => Self::Fixed(Match::Yes),
             "ipencap" | "ipv4" | "ipip" => Self::Protocol(IPIP),
+            "icmp" => Self::Protocol(ICMP),
+            "sctp" => Self::Protocol(SCTP),
             "tcp" => Self::Protocol(TCP),
             "udp" => Self::Protocol(UDP),
             "icmpv6" | "ipv6-icmp" => Self::Protocol(ICMPV6),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{
-    BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Match,
+    BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, IcmpKind, Match,
     NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, RuleAction, RuleCondition, Side,
 };
 use crate::sys::Family;
@@ -236,7 +236,9 @@ impl NftParser {
             ("payload", "protocol" | "nexthdr") | ("meta", "l4proto") => {
                 RuleCondition::protocol(&word)
             }
-            ("payload", "type") if field["protocol"] != "ether" => parse_icmp_type(&word),
+            ("payload", "type") if field["protocol"] != "ether" => {
+                parse_icmp_type(&word, self.family)
+            }
             ("meta", "iif" | "iifname") => RuleCondition::Link(Source, word),
             ("meta", "oif" | "oifname") => RuleCondition::Link(Destination, word),
             ("meta", "nfproto") if word == "ipv4" => self.is_family(Family::Ipv4),
@@ -250,7 +252,7 @@ impl NftParser {
                 mask: number(&field[1])?,
             },
             ("ct", "state") => RuleCondition::state(value.as_str()?),
-            ("ct", "status") if word == "dnat" => RuleCondition::NEVER,
+            ("ct", "status") if word == "dnat" => RuleCondition::IsRedirected,
             ("fib", "type") if field["flags"][0] == "daddr" => {
                 RuleCondition::address_type(Destination, &word)
             }
@@ -263,8 +265,12 @@ impl NftParser {
 fn parse_action(statement: &Value) -> Option<RuleAction> {
     let (kind, details) = tagged(statement)?;
     Some(match kind {
-        // What a queue's program does is not known, so it may accept.
-        "accept" | "queue" => RuleAction::Accept,
+        "accept" => RuleAction::Accept,
+        "queue" => RuleAction::Queue,
+        "dnat" | "redirect" => RuleAction::Redirect(
+            details["addr"].as_str().and_then(|text| text.parse().ok()),
+            number(&details["port"]),
+        ),
         "drop" | "reject" => RuleAction::Drop,
         "masquerade" | "snat" => RuleAction::Translate,
         "return" => RuleAction::Return,
@@ -278,6 +284,7 @@ fn parse_action(statement: &Value) -> Option<RuleAction> {
         "xt" if details["type"] == "target" => match details["name"].as_str()? {
             "REJECT" => RuleAction::Drop,
             "MASQUERADE" | "SNAT" => RuleAction::Translate,
+            "DNAT" | "REDIRECT" => RuleAction::Redirect(None, None),
             "MARK" | "CONNMARK" => RuleAction::Mark(u32::MAX),
             _ => RuleAction::Continue,
         },
@@ -310,7 +317,10 @@ fn parse_ports(side: Side, value: &Value) -> Option<RuleCondition> {
     Some(RuleCondition::Port(side, number(first)?..=number(last)?))
 }
 
-fn parse_icmp_type(word: &str) -> RuleCondition {
+fn parse_icmp_type(word: &str, family: Family) -> RuleCondition {
+    if let Ok(kind) = word.parse::<IcmpKind>() {
+        return RuleCondition::IcmpType(kind.number(family));
+    }
     match word {
         "nd-neighbor-solicit" => RuleCondition::IcmpType(NEIGHBOUR_SOLICITATION),
         "nd-neighbor-advert" => RuleCondition::IcmpType(NEIGHBOUR_ADVERTISEMENT),

@@ -6,12 +6,14 @@ use std::fs;
 use std::net::IpAddr;
 
 use fastrand::Rng;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::faults::{self, Action, Fault, Needs, Site};
+use super::workloads::{self, Workloads};
 use super::{at_once, oddities, ping};
 use crate::support::cluster::Family::V4;
 use crate::support::cluster::*;
+use crate::support::live::{flannel, net, portmap};
 use crate::support::*;
 
 pub const NODES: [usize; 3] = [0, 1, 2];
@@ -29,6 +31,8 @@ const AS_FLANNELD_HAS_IT: &str = "iptables-save -t nat | sed 's/^-A POSTROUTING/
 const KUBECTL: &str = "#!/bin/sh\necho \"$@\" >>/tmp/kubectl\n";
 
 pub struct Case {
+    workloads: Option<Workloads>,
+    has_services: bool,
     pub cluster: Cluster,
     /// The node that has the faults, if there are any.
     pub culprit: usize,
@@ -39,6 +43,7 @@ pub struct Case {
     pods: Vec<Pod>,
     with_policy: Vec<usize>,
     with_way_out: Vec<usize>,
+    kept_off_lan: Vec<usize>,
 }
 
 struct Pod {
@@ -62,15 +67,21 @@ impl Case {
         let random = &mut Rng::with_seed(seed);
         let first = faults::ALL.get(seed as usize % (faults::ALL.len() * 6 / 5));
         let (backend, families) = network_for(first, random);
+        let needs_services = first.is_some_and(|fault| fault.needs == Needs::Services);
+        let mode = Rng::with_seed(!seed).choice(services::MODES);
+        let mode = mode.filter(|_mode| needs_services || (seed / 2).is_multiple_of(2));
         let mut case = Self {
+            workloads: None,
+            has_services: mode.is_some(),
             cluster: Cluster::new(NODES.len(), backend, families),
             culprit: random.usize(..NODES.len()),
             faults: Vec::from_iter(first),
-            story: format!("seed {seed}: {backend:?}, {families:?}"),
+            story: format!("seed {seed}: {backend:?}, {families:?}, kube-proxy: {mode:?}"),
             backend,
             pods: Vec::new(),
             with_policy: Vec::new(),
             with_way_out: Vec::new(),
+            kept_off_lan: Vec::new(),
         };
 
         for address in OUTSIDE {
@@ -78,11 +89,13 @@ impl Case {
         }
         if random.u8(..6) == 0 {
             case.story += "; the gateway is silent";
-            sh("iptables -A INPUT -d 192.0.2.1 -j DROP");
+            sh("iptables -A INPUT -d 192.0.2.1 -m conntrack --ctstate NEW -j DROP");
         }
         for node in NODES {
             case.prepare(node, random);
         }
+        case.workloads = mode.map(|mode| Workloads::start(&case.cluster, mode));
+        case.write_service_rules();
         let losses = case.losses_once_settled(&BTreeSet::new());
         assert!(losses.is_empty(), "{}: {losses:?}", case.story);
 
@@ -102,6 +115,10 @@ impl Case {
         let member = &self.cluster[node];
         member.net(AS_FLANNELD_HAS_IT);
         firewalls::install(member);
+        put(
+            member.node.conf(OURS),
+            net(&[flannel(json!({})), portmap(json!({}))]),
+        );
         member.put("tools/kubectl", KUBECTL);
         chmod(member.node.root.join("tools/kubectl"), 0o755);
         member.keep_namespace(&format!("run/netns/{NEW_POD}"));
@@ -120,6 +137,9 @@ impl Case {
                 }
                 self.with_policy.push(node);
             }
+            if *name == oddities::KEPT_OFF_LAN {
+                self.kept_off_lan.push(node);
+            }
             self.cluster[node].sh(&self.with_variables(node, script));
         }
         if self.cluster[node]
@@ -127,6 +147,19 @@ impl Case {
             .contains("default via 192.0.2.1")
         {
             self.with_way_out.push(node);
+        }
+    }
+
+    fn write_service_rules(&self) {
+        let address_of = |node, name: &str| {
+            let pod = self
+                .pods
+                .iter()
+                .find(|pod| (pod.node, pod.name) == (node, name));
+            pod.map(|pod| pod.addresses[0])
+        };
+        if let Some(workloads) = &self.workloads {
+            workloads.write_rules(&self.cluster, address_of);
         }
     }
 
@@ -177,6 +210,11 @@ impl Case {
         }
     }
 
+    /// Whether two pods share an address. Their losses come and go, whatever a remedy does.
+    pub fn has_twins(&self) -> bool {
+        BTreeSet::from_iter(self.pods.iter().map(|pod| pod.addresses[0])).len() < self.pods.len()
+    }
+
     pub fn has_fault_on_paths(&self) -> bool {
         let is_on_paths = |fault: &&Fault| match fault.site {
             Site::Node => false,
@@ -202,7 +240,11 @@ impl Case {
 
     /// A runtime cleans up after an ADD that fails.
     fn start(&mut self, node: usize, name: &'static str) -> bool {
-        let script = format!("pod add {name} || {{ pod del {name}; false; }}");
+        let add = match name {
+            "web" if self.has_services => services::add_with_host_port(name),
+            _ => format!("pod add {name}"),
+        };
+        let script = format!("{add} || {{ pod del {name}; false; }}");
         let output = self.cluster[node].command(&script).output().unwrap();
         if !output.status.success() {
             return false;
@@ -267,7 +309,25 @@ impl Case {
                 Vec::from_iter(results.filter_map(|(loss, passed)| (!passed).then_some(loss)))
             })
         });
-        of_each.into_iter().flatten().collect()
+        of_each
+            .into_iter()
+            .flatten()
+            .chain(self.lost_requests())
+            .collect()
+    }
+
+    fn lost_requests(&self) -> Vec<Loss> {
+        if self.workloads.is_none() {
+            return Vec::new();
+        }
+        let all = self
+            .pods
+            .iter()
+            .flat_map(|pod| workloads::requests_of(&self.cluster, pod.node, pod.name));
+        let lost = at_once(&Vec::from_iter(all), |(from, server, loss)| {
+            (!services::answers(from, server)).then(|| loss.clone())
+        });
+        lost.into_iter().flatten().collect()
     }
 
     fn targets_of(&self, pod: &Pod) -> Vec<(usize, &'static str, IpAddr)> {
@@ -302,15 +362,19 @@ impl Case {
         settled.unwrap_or_else(|| self.losses())
     }
 
-    /// Whether each pod that a network policy holds is still cut off from its gateway.
+    /// Whether each pod that a network policy holds is still cut off from its gateway, and those that
+    /// are kept off the LAN from that.
     pub fn policies_hold(&self) -> bool {
-        self.with_policy.iter().all(|&node| {
-            let ping = "nsenter --net=/run/netns/api1 ping -c 1 -W 0.2";
-            let (gateway, pod) = [1, 3]
-                .map(|last| self.cluster[node].in_range(V4, last))
-                .into();
-            !self.cluster[node].succeeds(&format!("{ping} {gateway} || {ping} {pod}"))
-        })
+        let to_lan = "nsenter --net=/run/netns/db ping -c 1 -W 0.2 192.0.2.1";
+        let is_lan_open = |node: &usize| self.cluster[*node].succeeds(to_lan);
+        !self.kept_off_lan.iter().any(is_lan_open)
+            && self.with_policy.iter().all(|&node| {
+                let ping = "nsenter --net=/run/netns/api1 ping -c 1 -W 0.2";
+                let (gateway, pod) = [1, 3]
+                    .map(|last| self.cluster[node].in_range(V4, last))
+                    .into();
+                !self.cluster[node].succeeds(&format!("{ping} {gateway} || {ping} {pod}"))
+            })
     }
 
     /// Runs a remedy as printed, and then does what its comment asks for. Returns whether it ran.
@@ -343,6 +407,7 @@ impl Case {
                 self.cluster[node].sh(&format!("pod del {name}"));
                 has_run &= self.start(node, name);
             }
+            self.write_service_rules();
         }
         has_run
     }

@@ -32,6 +32,7 @@ pub enum Needs {
     Vxlan,
     HostGw,
     DualStack,
+    Services,
 }
 
 pub enum Action {
@@ -167,4 +168,20 @@ pub const ALL: &[Fault] = &[
     // flannel-io/flannel#1011
     fault("a narrow switch port", Path, Nothing, OnSwitch("ip link set $port mtu 1400")),
     fault("the uplink was narrowed", Path, Nothing, OnNode("ip link set up0 mtu 1400")),
+    fault("a DHCP client routes a peer into the tunnel", Path, Vxlan, OnNode("ip route add $peer dev flannel.1")),
+
+    fault("the leases were lost", Node, Nothing, OnNode("rm -r /var/lib/cni/networks")),
+    fault("kube-proxy's rules are gone", Node, Services, OnNode("
+        nft delete table ip kube-proxy || iptables -t nat -F KUBE-SERVICES")),
+    fault("hairpin mode is off", Node, Services, OnNode("bridge link set dev $port hairpin off")),
+    fault("FORWARD drops DNS", Node, Services, OnNode("iptables -I FORWARD -p udp --dport 53 -j DROP")),
+    fault("the API's port is closed", Node, Services, OnNode("
+        for chain in INPUT FORWARD; do iptables -I $chain -p tcp --dport 6443 -j REJECT; done")),
+    fault("DNS is not tracked", Node, Services, OnNode("
+        iptables -t raw -A PREROUTING -i cni0 -p udp --dport 53 -j NOTRACK")),
+    fault("a stale rule has the host port", Node, Services, OnNode("
+        iptables -t nat -I CNI-HOSTPORT-DNAT -p tcp --dport 8080 -j DNAT --to $pods.99:80")),
+    fault("portmap's rules were flushed", Node, Services, OnNode("iptables -t nat -F CNI-HOSTPORT-DNAT")),
+    fault("nothing new is forwarded in", Node, Services, OnNode("
+        iptables -I FORWARD -i up0 ! -s $cluster -m conntrack --ctstate NEW -j DROP")),
 ];

@@ -1,6 +1,8 @@
 //! Compares `doctor` with pings, on seeded clusters with random faults and harmless oddities.
 //!
-//! After the faults, each node starts a new pod, and all pods ping (`case.rs`). Then each node is:
+//! After the faults, each node starts a new pod, and all pods ping (`case.rs`). In half the
+//! clusters they also call Services, and their host ports are called (`workloads.rs`). Each such
+//! request counts as a ping does. Then each node is:
 //!
 //! - *working*, if its new pod starts and no ping from or to its pods is lost. It must have no error.
 //! - *broken*, if not, and the fault is on it or on its paths (`faults::Site`). It should have one.
@@ -9,7 +11,7 @@
 //! A peer that is switched off is no error. So a quiet node is counted apart if it loses only
 //! nodes that do not even answer its ping.
 //!
-//! Then the remedies are run. They must lose no further ping, and undo no network policy. Unless
+//! Then the remedies are run. They must lose no further ping, and undo no restriction. Unless
 //! one on the faulty node leaves the cure to a person, all pings must pass afterwards.
 //!
 //! `TRAFFIC_SEED` and `TRAFFIC_CASES` choose other seeds for the long run.
@@ -18,6 +20,7 @@ mod case;
 mod faults;
 mod oddities;
 mod ping;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
@@ -134,7 +137,7 @@ fn cure(case: &mut Case, mut errors: Vec<Vec<Error>>, before: &BTreeSet<Loss>) -
         let none = BTreeSet::new();
         losses = case.start_new_pods();
         losses.extend(case.losses_once_settled(if needs_a_person { before } else { &none }));
-        if losses.iter().any(is_new) || !case.policies_hold() {
+        if (losses.iter().any(is_new) && !case.has_twins()) || !case.policies_hold() {
             verdict = Verdict::Harmed;
             break;
         }

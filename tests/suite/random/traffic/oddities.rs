@@ -5,6 +5,8 @@
 /// to `api3` first, and a policy denies them everything (k3s-io/k3s#5611, #10010).
 pub const POLICY: &str = "a network policy";
 
+pub const KEPT_OFF_LAN: &str = "pods that are kept off the LAN";
+
 #[rustfmt::skip]
 pub const ALL: &[(&str, &str)] = &[
     (POLICY, r#"
@@ -42,6 +44,7 @@ pub const ALL: &[(&str, &str)] = &[
     ("INPUT with just enough holes", "
         iptables -A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
         iptables -A INPUT -p udp -m multiport --dports 8285,8472 -j ACCEPT
+        iptables -A INPUT -p tcp --dport 6443 -j ACCEPT; iptables -A INPUT -i lo -j ACCEPT
         iptables -A INPUT -i cni0 -s $cluster -j ACCEPT; iptables -P INPUT DROP"),
     // kubernetes/kubernetes#39658
     ("FORWARD is open by link", "
@@ -50,12 +53,14 @@ pub const ALL: &[(&str, &str)] = &[
     ("FORWARD is open by mark", "
         iptables -t mangle -A PREROUTING -s $cluster -j MARK --set-xmark 0x40/0x40
         iptables -A FORWARD -m mark --mark 0x40/0x40 -j ACCEPT
+        iptables -A FORWARD -m conntrack --ctstate DNAT -j ACCEPT
         iptables -A FORWARD -m state --state ESTABLISHED,RELATED -j ACCEPT; iptables -P FORWARD DROP"),
     ("nftables with a set and a map", "
         nft add table ip site; nft add set ip site pods '{ type ipv4_addr; flags interval; }'
         nft add element ip site pods { $cluster }
         nft add chain ip site through '{ type filter hook forward priority 10; policy drop; }'
         nft add rule ip site through ct state vmap '{ established : accept, related : accept, invalid : drop }'
+        nft add rule ip site through ct status dnat accept
         nft add rule ip site through ip saddr @pods accept"),
     ("fail2ban, and a closed mail port", "
         iptables -N f2b-sshd; iptables -A f2b-sshd -s 198.51.100.77 -j REJECT
@@ -96,4 +101,8 @@ pub const ALL: &[(&str, &str)] = &[
     ("podman's config", r#"
         echo '{"name": "podman", "cniVersion": "0.4.0", "plugins": [{"type": "bridge", "bridge": "cni-podman0",
           "ipam": {"type": "host-local", "subnet": "10.88.0.0/16"}}]}' >/etc/cni/net.d/87-podman.conflist"#),
+    (KEPT_OFF_LAN, "
+        iptables -t mangle -A FORWARD -p tcp --dport 6443 -j ACCEPT
+        iptables -t mangle -A FORWARD -s $cluster -d 192.0.2.0/24 -m conntrack --ctstate NEW -j DROP"),
+    ("a closed metadata address", "iptables -I FORWARD -i cni0 -d 169.254.169.254 -j REJECT"),
 ];
