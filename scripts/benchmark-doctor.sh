@@ -118,19 +118,18 @@ doctor_servers() {
   install -D <(printf 'clusterDNS: [10.96.0.10]\nclusterDomain: cluster.local\n') node/var/lib/kubelet/config.yaml
   for port in $(seq 2 251); do bridge link set dev "veth$port" hairpin on; done
 
-  # A stand-in for the API server, which lists what kube-proxy asks for.
-  mkdir -p api/api/v1 api/apis/{discovery,networking}.k8s.io/v1
+  # The mirror stands in for the API server, and lists what kube-proxy asks for.
+  mkdir -p www/api/v1 www/apis/{discovery,networking}.k8s.io/v1
   jq -n -f "$repo/scripts/benchmark-services.jq" >lists.json
-  for list in $(jq -r 'keys[]' lists.json); do jq -c --arg list "$list" '.[$list]' lists.json >"api/$list"; done
-  ip link set lo up
-  busybox httpd -f -p 127.0.0.1:8080 -h api &
+  for list in $(jq -r 'keys[]' lists.json); do jq -c --arg list "$list" '.[$list]' lists.json >"www/$list"; done
 }
 
 # Usage: doctor_services MODE
 doctor_services() {
   local proxy=(env PATH="$PATH:$lab/firewalls/usr/sbin" "$lab/conda/bin/kube-proxy")
   "${proxy[@]}" -v 2 --master http://127.0.0.1:8080 --hostname-override node --proxy-mode "$1" --cluster-cidr 10.128.0.0/9 \
-    --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 2>proxy.log &
+    --kube-api-content-type application/json --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 \
+    --conntrack-tcp-timeout-close-wait=0 2>proxy.log &
   until grep -q 'SyncProxyRules complete.*IPv4' proxy.log; do kill -0 $! && sleep 0.2; done
   kill $!
 }

@@ -119,7 +119,8 @@ pub fn check_pod_traffic(
     tunnel::explain_silent_peers(diagnosis, node_probes);
 
     let mut passed = measure::summarise_passed(&results, node_probes);
-    for (pod_network, pods) in &with_pods {
+    // Pods reach Services by their first network.
+    if let Some((pod_network, pods)) = with_pods.first() {
         passed.extend(services::check_services(diagnosis, pod_network, pods));
     }
     diagnosis.report.measured.passed = passed;

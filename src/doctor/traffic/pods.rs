@@ -215,12 +215,6 @@ impl RunningPod<'_> {
             .is_some_and(|attachment| names_namespace(attachment, self.namespace))
     }
 
-    /// Returns false for a container that the cache shows to be outside Kubernetes.
-    pub fn may_be_of_kubernetes(&self) -> bool {
-        self.attachment
-            .is_none_or(|attachment| attachment.pod.is_some())
-    }
-
     pub fn address_in(&self, family: Family) -> Option<IpNet> {
         let mut addresses = self.addresses.iter().copied();
         addresses.find(|address| Family::of(address.addr()) == family)

@@ -48,15 +48,12 @@ pub fn check_services(
     network: &PodNetwork<'_>,
     pods: &[RunningPod<'_>],
 ) -> Vec<String> {
-    let kubernetes_pods = Vec::from_iter(pods.iter().filter(|pod| pod.may_be_of_kubernetes()));
-    if kubernetes_pods.is_empty() && !pods.is_empty() {
-        return Vec::new();
-    }
-    let dns = dns_settings::find_cluster_dns(diagnosis.snapshot, &kubernetes_pods);
+    let pods = Vec::from_iter(pods);
+    let dns = dns_settings::find_cluster_dns(diagnosis.snapshot, &pods);
 
     let mut check = ServiceCheck {
         network,
-        pods: &kubernetes_pods,
+        pods: &pods,
         has_found_any: false,
         passed: Vec::new(),
     };
