@@ -146,7 +146,7 @@ fn configs_outside_runtime_dir(diagnosis: &mut Diagnosis<'_>) -> Vec<Rc<ConfigFi
     }
     let files = diagnosis.snapshot.load_order(ours.conf_dir);
     diagnosis
-        .ok_or_not_checked("our further networks", files)
+        .ok_or_not_checked("the additional networks that cni-installer manages", files)
         .unwrap_or_default()
 }
 

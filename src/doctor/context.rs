@@ -113,7 +113,7 @@ impl Diagnosis<'_> {
                 "with the node's usual settings, since the record has only the name of {}",
                 text::list(&pending.names)
             )),
-            None => install().comment("repairs to the record, offline"),
+            None => install().comment("puts back what was installed, with no download"),
         }
     }
 

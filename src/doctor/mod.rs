@@ -54,7 +54,7 @@
 //!    the evidence and a remedy. The watcher runs the check too, unless it is behind `is_thorough`.
 //!    `flannel::check_subnet_file` is a short example.
 //! 5. Add the code to the table "Finding codes" in docs/interface.md, which a test compares with
-//!    the enum. Add it to the row for its symptom in docs/troubleshooting.md.
+//!    the enum. Add it to the row for its symptom in docs/doctor.md.
 //! 6. Add a test to `tests.rs`: damage a `flannel_node()`, and call `assert_findings` with an empty
 //!    `expect![[""]]`. `UPDATE_EXPECT=1 cargo test` fills in the text for you to review.
 

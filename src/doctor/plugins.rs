@@ -195,9 +195,8 @@ fn check_hidden(diagnosis: &mut Diagnosis<'_>, name: &str) {
 /// then points to the `plugin-hidden` finding, which has the right command.
 fn remedy_unless_hidden(diagnosis: &Diagnosis<'_>, name: &str, remedy: Remedy) -> Remedy {
     match hiding_copy_path(diagnosis, name) {
-        Some(used) => {
-            sh!("ls -l {used}", used).comment("it hides ours; set it aside, as for plugin-hidden")
-        }
+        Some(used) => sh!("ls -l {used}", used)
+            .comment("it runs in place of the copy that cni-installer wrote, so rename it"),
         None => remedy,
     }
 }

@@ -60,7 +60,7 @@ pub fn check_against_record(diagnosis: &mut Diagnosis<'_>) {
                 .iter()
                 .map(|row| format!("{} ({})", row.path.display(), row.state)),
         );
-        let evidence = format!("these files differ from our record: {files}");
+        let evidence = format!("these files differ from what was installed: {files}");
         diagnosis.add_finding(FindingCode::Drift, evidence, diagnosis.repair_remedy());
     }
 }
@@ -87,7 +87,7 @@ fn report_config_held_back(diagnosis: &mut Diagnosis<'_>, clash: &BridgeClash) {
         .iter()
         .all(|file| file.valid().is_some_and(|config| is_sample(config)));
 
-    let mut evidence = format!("our config is not published while {clash}");
+    let mut evidence = format!("the config is not written while {clash}");
     let can_clear_link = !holders.is_empty() && are_samples && !clash.is_obstacle_vital();
     let remedy = if can_clear_link {
         let names = text::list(holders.iter().map(|file| file.name()));

@@ -36,6 +36,9 @@ pub struct DoctorReport {
     /// Whether the configs could be read and judged.
     #[serde(skip)]
     pub has_checked_configs: bool,
+    /// Whether pods' calls failed for a reason that may be no fault.
+    #[serde(skip)]
+    pub has_unexplained_failure: bool,
     /// The parts of the firewall that could not be read for some address family.
     #[serde(skip)]
     pub unread_firewall_parts: Vec<FirewallPart>,
@@ -160,6 +163,8 @@ fn headline(report: &DoctorReport) -> String {
 
     let verdict = if errors.is_some() {
         "Pod networking is broken here"
+    } else if report.has_unexplained_failure {
+        "Some calls from pods fail, and no cause was found on this node"
     } else if measured.from_pod && !measured.passed.is_empty() {
         "Pods work here"
     } else if report.has_checked_configs {

@@ -151,7 +151,7 @@ pub fn check_readiness(diagnosis: &mut Diagnosis<'_>) {
             let record = diagnosis.snapshot.stored.record.as_ref();
             if record.is_some_and(|record| record.previous.is_some()) {
                 remedy = remedy
-                    .and_comment("if our last change caused it, run `cni-installer rollback`");
+                    .and_comment("if the last install caused it, run `cni-installer rollback`");
             }
             (evidence, remedy)
         }

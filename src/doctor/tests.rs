@@ -298,8 +298,9 @@ fn on_a_node_of_ours_install_puts_a_plugin_back() {
     let findings = expect![[r#"
         error plugin-missing: bridge (flannel's delegate) is not in /opt/cni/bin
           $ cni-installer install
-        warning drift: these files differ from our record: /opt/cni/bin/bridge (missing)
-          $ cni-installer install  # repairs to the record, offline
+        warning drift: these files differ from what was installed: /opt/cni/bin/bridge
+            (missing)
+          $ cni-installer install  # puts back what was installed, with no download
     "#]];
     assert_findings(&node, &findings);
 }

@@ -244,6 +244,11 @@ pub struct PortOpening {
 }
 
 impl PortOpening {
+    /// Returns true for a host port's opening, which should let in only what NAT has redirected.
+    pub fn is_for_anybody(&self) -> bool {
+        self.from.prefix_len() == 0
+    }
+
     fn for_packet(packet: &Packet, from: IpNet, protocol: Protocol) -> Opening {
         Opening::Port(Self {
             from,

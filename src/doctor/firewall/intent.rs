@@ -5,15 +5,17 @@
 
 use std::collections::BTreeSet;
 
-use super::flow::{FlowDirection, FlowEvidence, TrafficFlow, icmp_packets, packets_of};
-use super::ruleset::{Firewall, FirewallRule, FirewallTable, RuleAction, RuleCondition};
+use super::flow::{
+    FlowDirection, FlowEvidence, FlowPacket, Opening, TrafficFlow, icmp_packets, packets_of,
+};
+use super::ruleset::{Firewall, FirewallRule, FirewallTable, RuleAction, RuleCondition, Side};
 use super::walk::{self, ChainResult, Packet, PacketFate};
 use super::{describe_drop, outside_address};
 use crate::doctor::context::Diagnosis;
 use crate::sys::Family;
 
 /// Why the loss of a probe is no fault. Each variant names the rule or the chain.
-pub enum Excuse {
+pub enum HarmlessLoss {
     /// A network policy decides on the packet.
     Policy(String),
     OnPurpose(String),
@@ -22,9 +24,9 @@ pub enum Excuse {
 }
 
 /// Returns the reason why the measured loss of `flow` is no fault, if there is one.
-pub fn excuse_for_loss(diagnosis: &Diagnosis<'_>, flow: &TrafficFlow) -> Option<Excuse> {
+pub fn why_loss_is_harmless(diagnosis: &Diagnosis<'_>, flow: &TrafficFlow) -> Option<HarmlessLoss> {
     if let Some(policy) = network_policy(diagnosis, flow) {
-        return Some(Excuse::Policy(policy.into()));
+        return Some(HarmlessLoss::Policy(policy.into()));
     }
     let firewall = diagnosis.probes.firewalls.get(&flow.family()).ok()?;
     let packets = packets_of(flow, FlowEvidence::Measured);
@@ -34,11 +36,11 @@ pub fn excuse_for_loss(diagnosis: &Diagnosis<'_>, flow: &TrafficFlow) -> Option<
     if let Some(first) = drops.first() {
         let is_intended = |drop: &&ChainResult<'_>| is_on_purpose(firewall, drop, flow);
         let intended = match flow.direction {
-            // A further cause shows again when the way to the outside is judged by the rules.
+            // If another chain drops it by accident, the later check of the rules reports that.
             FlowDirection::ToOutside { .. } => drops.iter().find(is_intended),
             _ => drops.iter().all(|drop| is_intended(&drop)).then_some(first),
         };
-        return intended.map(|drop| Excuse::OnPurpose(describe_drop(drop)));
+        return intended.map(|drop| HarmlessLoss::OnPurpose(describe_drop(drop)));
     }
     let is_forwarded = !matches!(flow.direction, FlowDirection::ToNode { .. });
     let icmp = icmp_packets(flow);
@@ -47,17 +49,25 @@ pub fn excuse_for_loss(diagnosis: &Diagnosis<'_>, flow: &TrafficFlow) -> Option<
         .flat_map(|packet| sure_drops(firewall, packet))
         .next();
     drop.filter(|_drop| is_forwarded)
-        .map(|drop| Excuse::OnlyIcmp(describe_drop(&drop)))
+        .map(|drop| HarmlessLoss::OnlyIcmp(describe_drop(&drop)))
 }
 
-/// Returns the chain or the table of a network policy that the flow's first packet may meet.
+/// Returns the chain or the table of a network policy that the flow's first packet may meet. A rule
+/// that drops the packets of just some of the node's pods counts as such a policy.
 pub fn network_policy<'a>(diagnosis: &Diagnosis<'a>, flow: &TrafficFlow) -> Option<&'a str> {
     let firewall = diagnosis.probes.firewalls.get(&flow.family()).ok()?;
     let first = &packets_of(flow, FlowEvidence::Measured)[0];
     let chain_results = walk::walk_packet(firewall, &first.packet, 0);
     let mut unread = firewall.unread.iter().map(|unread| unread.table.as_str());
     let met = chain_results.iter().find_map(|result| result.policy);
-    met.or(unread.find(|table| walk::is_network_policy_table(table)))
+    let is_for_some_pods = |condition: &RuleCondition| {
+        matches!(condition, RuleCondition::Address(Side::Source, range)
+            if flow.subnet.network() < *range.start() && *range.end() < flow.subnet.broadcast())
+    };
+    let mut drops = chain_results.iter().filter(|result| result.drops());
+    let quarantine = drops.find(|drop| is_decided_by(drop, &is_for_some_pods));
+    met.or(quarantine.map(|drop| drop.chain))
+        .or(unread.find(|table| walk::is_network_policy_table(table)))
 }
 
 /// Returns true if `drop` keeps the pods from something outside the cluster on purpose.
@@ -97,9 +107,31 @@ pub fn is_on_purpose(firewall: &Firewall, drop: &ChainResult<'_>, flow: &Traffic
     }
 }
 
+/// Returns what a remedy may allow in order to get `packet` past `drop`, or `None` if only a person
+/// can say.
+///
+/// A rule that closes certain ports, or that singles out the pods, gets the narrowest opening that
+/// will do. A rule that does both means just what it says, and gets none.
+pub fn permitted_opening<'p>(
+    drop: &ChainResult<'_>,
+    flow: &TrafficFlow,
+    packet: &'p FlowPacket,
+) -> Option<&'p Opening> {
+    let closes_ports = is_decided_by(drop, &|condition| {
+        matches!(condition, RuleCondition::Port(..))
+    });
+    if closes_ports && singles_out_pods(drop, flow) {
+        None
+    } else if closes_ports || would_bypass_a_restriction(drop, flow) {
+        packet.narrow_opening.as_ref()
+    } else {
+        Some(&packet.opening)
+    }
+}
+
 /// Returns true if a rule that accepts all the pods' traffic ahead of `drop` would get around a
 /// rule that singles out the pods: that one, or a later one.
-pub fn would_bypass_a_restriction(drop: &ChainResult<'_>, flow: &TrafficFlow) -> bool {
+fn would_bypass_a_restriction(drop: &ChainResult<'_>, flow: &TrafficFlow) -> bool {
     let rules = &drop.table.chains[drop.chain].rules;
     let later = &rules[drop.exit.unwrap_or(rules.len())..];
     restricts_pods(drop.table, later, flow, false, &mut BTreeSet::new())
@@ -115,7 +147,7 @@ fn restricts_pods<'a>(
     seen: &mut BTreeSet<(&'a str, bool)>,
 ) -> bool {
     rules.iter().any(|rule| {
-        let is_for_pods = is_for_pods || names_pods(&rule.condition, flow);
+        let is_for_pods = is_for_pods || asks_for(&rule.condition, &|part| names_pods(part, flow));
         match &rule.action {
             RuleAction::Drop => is_for_pods,
             RuleAction::Jump(next) | RuleAction::Goto(next) if seen.insert((next, is_for_pods)) => {
@@ -131,17 +163,29 @@ fn restricts_pods<'a>(
 
 /// Returns true if the rule that drops the packet, or a jump to it, names the pods.
 fn singles_out_pods(drop: &ChainResult<'_>, flow: &TrafficFlow) -> bool {
+    is_decided_by(drop, &|condition| names_pods(condition, flow))
+}
+
+/// Returns true if the rule that drops the packet, or a jump to it, has such a condition.
+fn is_decided_by(drop: &ChainResult<'_>, is_wanted: &dyn Fn(&RuleCondition) -> bool) -> bool {
     let mut rules = drop.deciding_rules.iter();
     matches!(drop.fate, PacketFate::Dropped(_))
-        && rules.any(|rule| names_pods(&rule.condition, flow))
+        && rules.any(|rule| asks_for(&rule.condition, is_wanted))
+}
+
+/// Returns true if a part of `condition` that is not negated `is_wanted`.
+fn asks_for(condition: &RuleCondition, is_wanted: &dyn Fn(&RuleCondition) -> bool) -> bool {
+    match condition {
+        RuleCondition::All(parts) | RuleCondition::Any(parts) => {
+            parts.iter().any(|part| asks_for(part, is_wanted))
+        }
+        single => is_wanted(single),
+    }
 }
 
 /// Returns true if `condition` asks for the pods' addresses or their link.
 fn names_pods(condition: &RuleCondition, flow: &TrafficFlow) -> bool {
     match condition {
-        RuleCondition::All(parts) | RuleCondition::Any(parts) => {
-            parts.iter().any(|part| names_pods(part, flow))
-        }
         RuleCondition::Address(_, range) => {
             flow.cluster.contains(range.start()) && flow.cluster.contains(range.end())
         }

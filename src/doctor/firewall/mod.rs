@@ -26,11 +26,11 @@ mod tests;
 mod walk;
 
 pub use flow::{FlowDirection, Protocol, TrafficFlow, Tunnel, outside_address};
-pub use intent::{Excuse, excuse_for_loss, network_policy};
+pub use intent::{HarmlessLoss, network_policy, why_loss_is_harmless};
 pub use kube_proxy::{API_SERVICE, DNS_PORT, Service, find_services};
 pub use plugin_tools::{check_mark_chain, check_tools};
 pub use read::{has_nat_chain, read_endpoint_addresses, read_firewall};
-pub use redirections::{Redirection, Redirections};
+pub use redirections::{Redirection, Redirections, obstacle_remedy};
 pub use ruleset::Firewall;
 #[cfg(test)]
 pub use ruleset::parse_iptables;
@@ -47,7 +47,7 @@ use crate::cni::{Interface, interfaces};
 use crate::peers;
 use crate::sys::Family;
 use flow::{FlowEvidence, FlowPacket, Opening, answers_to_node, packets_of};
-use ruleset::{FirewallTable, FirewallTool, Hook};
+use ruleset::{DESTINATION_NAT, FirewallTable, FirewallTool, Hook};
 use walk::{ChainResult, PacketFate, RuleLocation};
 
 /// The mark bits that kube-proxy puts on traffic to a Service, and on no other.
@@ -279,11 +279,7 @@ fn report_drops(
         }
 
         is_dropped = true;
-        let opening = if intent::would_bypass_a_restriction(&chain_result, flow) {
-            flow_packet.narrow_opening.as_ref()
-        } else {
-            Some(&flow_packet.opening)
-        };
+        let opening = intent::permitted_opening(&chain_result, flow, flow_packet);
         let remedy = match opening {
             Some(opening) => remedy::allow_remedy(&chain_result, opening, flow.family()),
             None => remedy::show_chain_remedy(&chain_result),
@@ -303,7 +299,6 @@ fn chain_sees_packet_as_modelled(
     flow: &TrafficFlow,
     flow_packet: &FlowPacket,
 ) -> bool {
-    const DESTINATION_NAT: i64 = -100;
     const SOURCE_NAT: i64 = 100;
 
     let (hook, priority) = (chain_result.base.hook, chain_result.base.priority);

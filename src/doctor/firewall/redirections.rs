@@ -3,10 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::ruleset::{
-    Firewall, FirewallTable, FirewallTool, Hook, Match, RuleAction, unquoted_words,
+    BaseChain, DESTINATION_NAT, Firewall, FirewallTable, FirewallTool, Hook, Match, RuleAction,
+    unquoted_words,
 };
 use super::walk::{HookContext, MAX_DEPTH, MAX_STEPS, Packet, RuleLocation};
-use crate::doctor::remedy::{ShellCommand, sh};
+use crate::doctor::remedy::{Remedy, ShellCommand, sh};
 
 /// A rule that changes a packet's destination, or may do so.
 pub struct Redirection<'a> {
@@ -26,7 +27,12 @@ pub struct Redirection<'a> {
 pub struct Redirections<'a> {
     pub all: Vec<Redirection<'a>>,
     /// True if the packet may meet rules that were not read.
-    pub has_gaps: bool,
+    pub has_unread_rules: bool,
+    /// A rule that surely keeps the packet from NAT, in words: it drops the packet first, exempts
+    /// it from connection tracking, or ends the NAT chain early.
+    pub obstacle: Option<String>,
+    /// A rule that ends a NAT chain. It is the obstacle if no other chain redirects the packet.
+    early_end: Option<String>,
     steps: usize,
 }
 
@@ -35,9 +41,15 @@ impl Redirection<'_> {
         Some(SocketAddr::new(self.address?, self.port))
     }
 
-    /// Returns true unless this rule is listed before `later` only by chance.
+    /// Returns true if the kernel surely runs this rule before `later`. Of two tables with the same
+    /// priority, either may come first.
     pub fn surely_precedes(&self, later: &Self) -> bool {
         self.priority < later.priority || std::ptr::eq(self.table, later.table)
+    }
+
+    /// Returns true if portmap has written the rule.
+    pub fn is_of_portmap(&self) -> bool {
+        self.location.chain.starts_with("CNI-DN-") || self.table.name == "cni_hostport"
     }
 
     pub fn describe(&self) -> String {
@@ -68,28 +80,38 @@ impl Redirection<'_> {
     }
 }
 
-/// Follows `packet`, which comes into the node, through the NAT chains at PREROUTING.
+/// Returns the remedy for `Redirections::obstacle`.
+pub fn obstacle_remedy() -> Remedy {
+    sh!("nft list ruleset 2>/dev/null || iptables-save")
+        .comment("only a person can tell whether that rule is meant; if it is not, delete it where it comes from")
+}
+
+/// Follows `packet`, which comes into the node, through the NAT chains at PREROUTING and the
+/// chains that run before those.
 pub fn find_redirections<'a>(firewall: &'a Firewall, packet: &Packet) -> Redirections<'a> {
     let mut found = Redirections {
-        has_gaps: !firewall.unread.is_empty(),
+        has_unread_rules: !firewall.unread.is_empty(),
         ..Redirections::default()
     };
     for table in &firewall.tables {
         for (name, chain) in &table.chains {
             if let Some(base) = chain.base
-                && base.is_nat
+                && (base.is_nat || base.priority < DESTINATION_NAT)
                 && base.hook == Hook::Prerouting
             {
                 let search = Search {
                     table,
                     packet,
-                    priority: base.priority,
+                    base,
                 };
                 search.follow(name, Match::Yes, 0, &mut found);
             }
         }
     }
     found.all.sort_by_key(|redirection| redirection.priority);
+    if found.all.is_empty() && firewall.kube_proxy_table.is_none() {
+        found.obstacle = found.obstacle.or(found.early_end.take());
+    }
     found
 }
 
@@ -97,12 +119,12 @@ pub fn find_redirections<'a>(firewall: &'a Firewall, packet: &Packet) -> Redirec
 struct Search<'a, 'p> {
     table: &'a FirewallTable,
     packet: &'p Packet,
-    priority: i64,
+    base: BaseChain,
 }
 
 impl<'a> Search<'a, '_> {
     /// Adds the redirections in the chain `name` to `found`. `reached` says how sure it is that the
-    /// packet gets there. Returns true if the packet surely leaves the base chain as it is.
+    /// packet gets there. Returns true if the rest of the base chain need not be searched.
     fn follow(
         &self,
         name: &str,
@@ -113,8 +135,8 @@ impl<'a> Search<'a, '_> {
         let within_limits = depth <= MAX_DEPTH && found.steps <= MAX_STEPS;
         let (Some((chain, listed)), true) = (self.table.chains.get_key_value(name), within_limits)
         else {
-            found.has_gaps = true;
-            return false;
+            found.has_unread_rules |= self.base.is_nat;
+            return !self.base.is_nat;
         };
         found.steps += listed.rules.len();
 
@@ -132,7 +154,7 @@ impl<'a> Search<'a, '_> {
                     address: *address,
                     port: port.unwrap_or(self.packet.destination.port),
                     is_sure: sureness == Match::Yes,
-                    priority: self.priority,
+                    priority: self.base.priority,
                     table: self.table,
                     location: RuleLocation { chain, rule },
                 }),
@@ -141,7 +163,27 @@ impl<'a> Search<'a, '_> {
                 {
                     return true;
                 }
-                RuleAction::Accept | RuleAction::Drop if sureness == Match::Yes => return true,
+                RuleAction::Accept | RuleAction::Queue | RuleAction::Return
+                    if !self.base.is_nat
+                        && (sureness != Match::Yes || rule.action != RuleAction::Return) =>
+                {
+                    // The packet may get past the later rules, so none of those is a sure obstacle.
+                    return true;
+                }
+                RuleAction::Accept | RuleAction::Drop | RuleAction::Untrack
+                    if sureness == Match::Yes =>
+                {
+                    let slot = if self.base.is_nat {
+                        &mut found.early_end
+                    } else {
+                        &mut found.obstacle
+                    };
+                    *slot = Some(super::describe_rule(
+                        self.table,
+                        RuleLocation { chain, rule },
+                    ));
+                    return true;
+                }
                 RuleAction::Return | RuleAction::Goto(_) if matched == Match::Yes => break,
                 _ => {}
             }

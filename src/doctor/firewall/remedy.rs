@@ -46,8 +46,9 @@ pub fn show_chain_remedy(chain_result: &ChainResult<'_>) -> Remedy {
             chain
         ),
     };
-    command
-        .comment("only a person can allow this, since a later rule restricts the pods on purpose")
+    command.comment(
+        "only a person can allow this, since a rule there restricts this traffic on purpose",
+    )
 }
 
 /// Returns the command that masquerades the pods' traffic to the outside. It uses iptables, or nft
@@ -144,7 +145,12 @@ fn iptables_matches(opening: &Opening) -> Vec<ShellCommand> {
                 port,
             } = opening;
             vec![sh!(
-                "-s {from} -d {to} -p {protocol} --dport {port}",
+                "-s {from} -d {to} -p {protocol} --dport {port}{only_by_nat}",
+                only_by_nat = if opening.is_for_anybody() {
+                    sh!(" -m conntrack --ctstate DNAT")
+                } else {
+                    sh!("")
+                },
                 from,
                 to,
                 protocol,
@@ -193,7 +199,17 @@ fn nft_matches(opening: &Opening, family: Family) -> Vec<ShellCommand> {
         }
         Opening::Port(opening) => {
             let PortOpening { protocol, port, .. } = opening;
-            let port = sh!("{protocol} dport {port}", protocol, port);
+            let only_by_nat = if opening.is_for_anybody() {
+                sh!(" ct status dnat")
+            } else {
+                sh!("")
+            };
+            let port = sh!(
+                "{protocol} dport {port}{only_by_nat}",
+                protocol,
+                port,
+                only_by_nat
+            );
             vec![ShellCommand::join(
                 [from(&opening.from), to(&opening.to), port],
                 " ",

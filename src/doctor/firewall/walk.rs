@@ -375,7 +375,9 @@ impl<'a> RuleWalker<'a, '_> {
                 self.context.marks |= bits;
                 PacketFate::Undecided
             }
-            RuleAction::Return | RuleAction::Continue => PacketFate::Undecided,
+            RuleAction::Return | RuleAction::Untrack | RuleAction::Continue => {
+                PacketFate::Undecided
+            }
         }
     }
 }

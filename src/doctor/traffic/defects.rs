@@ -146,7 +146,7 @@ fn report_pods(
 /// Returns the remedy that lists this node's pods, for the operator to recreate.
 pub fn recreate_pods() -> Remedy {
     sh!(r#"kubectl get pods -A -o wide --field-selector spec.nodeName="$(hostname)""#)
-        .comment("only a person can choose when to recreate them, as by draining the node")
+        .comment("only a person can choose when to recreate these pods, as by draining the node")
 }
 
 /// Reports a bridge that was deleted under its running pods.

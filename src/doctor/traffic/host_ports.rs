@@ -53,11 +53,12 @@ pub fn check_host_ports(
             ports.extend(pod.addresses.iter().filter_map(in_family));
         }
     }
-    let without_rule = Vec::from_iter(
-        ports
-            .iter()
-            .filter(|port| lacks_rule(diagnosis, port, &ports)),
-    );
+    let mut without_rule = Vec::new();
+    for port in &ports {
+        if check_port(diagnosis, port, &ports, pods) == PortRule::Missing {
+            without_rule.push(port);
+        }
+    }
     report_missing_rules(diagnosis, network, config, &without_rule);
 }
 
@@ -101,15 +102,26 @@ impl<'a> HostPort<'a> {
     }
 }
 
+/// Whether a host port lacks its rule. All that do are reported together.
+#[derive(PartialEq)]
+enum PortRule {
+    Missing,
+    PresentOrUnknown,
+}
+
 /// Follows a call to `port` through the rules, and reports it if it goes astray or is dropped.
-/// Returns true if no rule at all is for it.
-fn lacks_rule(diagnosis: &mut Diagnosis<'_>, port: &HostPort<'_>, all: &[HostPort<'_>]) -> bool {
+fn check_port(
+    diagnosis: &mut Diagnosis<'_>,
+    port: &HostPort<'_>,
+    all: &[HostPort<'_>],
+    pods: &[RunningPod<'_>],
+) -> PortRule {
     let firewall = diagnosis
         .probes
         .firewalls
         .get(&Family::of(port.public.ip()));
     let Some(firewall) = diagnosis.ok_or_not_checked(SUBJECT, firewall) else {
-        return false;
+        return PortRule::PresentOrUnknown;
     };
     let found = firewall::redirections_from_outside(
         firewall,
@@ -118,23 +130,35 @@ fn lacks_rule(diagnosis: &mut Diagnosis<'_>, port: &HostPort<'_>, all: &[HostPor
         port.public,
         port.protocol,
     );
+    if let Some(rule) = &found.obstacle {
+        let evidence = format!(
+            "{rule} stops the calls to the host port {} before they get to portmap's rule",
+            port.describe()
+        );
+        diagnosis.add_finding(
+            FindingCode::HostPortBroken,
+            evidence,
+            firewall::obstacle_remedy(),
+        );
+        return PortRule::PresentOrUnknown;
+    }
     let right = found
         .all
         .iter()
         .position(|rule| rule.target() == Some(port.inner));
-    if right.is_none() && found.has_gaps {
+    if right.is_none() && found.has_unread_rules {
         diagnosis.mark_not_checked(format!("{SUBJECT}: some NAT rules could not be read"));
-        return false;
+        return PortRule::PresentOrUnknown;
     }
     diagnosis.mark_checked(SUBJECT);
     let Some(right) = right else {
-        return true;
+        return PortRule::Missing;
     };
 
     let rivals = found.all[..right].iter().filter(|rule| rule.is_sure);
-    let (ahead, beside): (Vec<_>, Vec<_>) =
+    let (winners, possible_winners): (Vec<_>, Vec<_>) =
         rivals.partition(|rule| rule.surely_precedes(&found.all[right]));
-    if let Some(rival) = beside.first() {
+    if let Some(rival) = possible_winners.first() {
         let text = format!(
             "{} may win over the host port {}",
             rival.describe(),
@@ -142,7 +166,7 @@ fn lacks_rule(diagnosis: &mut Diagnosis<'_>, port: &HostPort<'_>, all: &[HostPor
         );
         diagnosis.add_note(FindingCode::HostPortBroken, text);
     }
-    if let Some(winner) = ahead.first() {
+    if let Some(winner) = winners.first() {
         let evidence = format!(
             "the host port {} leads elsewhere: {} wins",
             port.describe(),
@@ -151,7 +175,7 @@ fn lacks_rule(diagnosis: &mut Diagnosis<'_>, port: &HostPort<'_>, all: &[HostPor
         diagnosis.add_finding(
             FindingCode::HostPortBroken,
             evidence,
-            remove_rivals_remedy(port, all, &ahead),
+            remove_rivals_remedy(port, all, pods, &winners),
         );
     }
     if !port.public.ip().is_loopback() && firewall::predict_loss(diagnosis, &port.flow) {
@@ -161,21 +185,26 @@ fn lacks_rule(diagnosis: &mut Diagnosis<'_>, port: &HostPort<'_>, all: &[HostPor
         );
         diagnosis.add_finding(FindingCode::HostPortBroken, evidence, measure_again());
     }
-    false
+    PortRule::PresentOrUnknown
 }
 
-/// Returns the command that deletes the `rivals` of a host port's rule, if each is stale: it leads
-/// into the pods' range, and to no pod that has asked for that.
+/// Returns the command that deletes the `rivals` of a host port's rule, if each is stale. That is
+/// a rule which leads to an address that no pod of this node has, or one of portmap's that no
+/// running pod has asked for.
 fn remove_rivals_remedy(
     port: &HostPort<'_>,
     all: &[HostPort<'_>],
+    pods: &[RunningPod<'_>],
     rivals: &[&Redirection<'_>],
 ) -> Remedy {
     let is_stale = |rule: &&Redirection<'_>| {
         rule.target().is_some_and(|target| {
             let is_wanted =
                 |other: &HostPort<'_>| (other.inner, other.public) == (target, port.public);
-            port.flow.cluster.contains(&target.ip()) && !all.iter().any(is_wanted)
+            let mut addresses = pods.iter().flat_map(|pod| &pod.addresses);
+            let is_unused = port.flow.subnet.contains(&target.ip())
+                && addresses.all(|own| own.addr() != target.ip());
+            is_unused || (rule.is_of_portmap() && !all.iter().any(is_wanted))
         })
     };
     if !rivals.iter().all(is_stale) {
@@ -230,7 +259,7 @@ fn report_missing_rules(
     let ports = first_few(ports.iter().map(|port| port.describe()));
     diagnosis.add_finding(
         FindingCode::HostPortBroken,
-        format!("no rule is for the host port {ports}: {cause}"),
+        format!("the host port {ports} has no rule: {cause}"),
         remedy,
     );
 }

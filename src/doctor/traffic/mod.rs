@@ -38,7 +38,7 @@ pub use services::{ServiceCalls, ServiceReplies, call_services};
 
 use super::context::{ActiveNetwork, Diagnosis, Effort};
 use super::finding::FindingCode;
-use super::firewall::{self, Excuse, FlowDirection};
+use super::firewall::{self, FlowDirection, HarmlessLoss};
 use super::peers::NodeProbes;
 use crate::sys::Family;
 use crate::sys::text::first_few;
@@ -165,7 +165,7 @@ fn probe_around_policies(
 ) -> Result<Vec<TrafficResult>, String> {
     let candidates = prefer_pods_without_policy(diagnosis, pod_network, pods);
     let mut results = measure::measure_traffic(diagnosis, pod_network, &candidates)?;
-    excuse_losses(diagnosis, pod_network, &mut results);
+    drop_harmless_losses(diagnosis, pod_network, &mut results);
     if results.is_empty() {
         return Err(
             "network policies hold every pod, or the firewall stops every probe on purpose".into(),
@@ -209,7 +209,7 @@ fn prefer_pods_without_policy<'p, 'a>(
 /// so instead.
 ///
 /// Such a loss is no fault, and a remedy must not undo the rule. The flow counts as not measured.
-fn excuse_losses(
+fn drop_harmless_losses(
     diagnosis: &mut Diagnosis<'_>,
     pod_network: &PodNetwork<'_>,
     results: &mut Vec<TrafficResult>,
@@ -218,20 +218,20 @@ fn excuse_losses(
         if result.delivery <= Delivery::OnlySmall {
             return true;
         }
-        let Some(excuse) = firewall::excuse_for_loss(diagnosis, &pod_network.flow_of(result)) else {
+        let Some(reason) = firewall::why_loss_is_harmless(diagnosis, &pod_network.flow_of(result)) else {
             return true;
         };
         let pods = first_few(&result.pods);
-        match excuse {
-            Excuse::Policy(policy) => diagnosis.add_note(
+        match reason {
+            HarmlessLoss::Policy(policy) => diagnosis.add_note(
                 FindingCode::PodUnreachable,
                 format!("a network policy ({policy}) decides on probes from {pods}, so their loss proves nothing"),
             ),
-            Excuse::OnPurpose(rule) => diagnosis.add_note(
+            HarmlessLoss::OnPurpose(rule) => diagnosis.add_note(
                 FindingCode::NoEgress,
                 format!("{rule} keeps pods from {}, which seems to be on purpose", result.to),
             ),
-            Excuse::OnlyIcmp(rule) => diagnosis.mark_not_checked(format!(
+            HarmlessLoss::OnlyIcmp(rule) => diagnosis.mark_not_checked(format!(
                 "the pods' probes that need ICMP: {rule} drops that, and lets TCP and UDP pass"
             )),
         }

@@ -63,10 +63,34 @@ fn rules_of_pods_that_are_gone_are_deleted_and_no_others() {
              nft add rule ip old in tcp dport 8080 dnat to 10.244.1.99:80");
     is_cured(node, &["host-port-broken"]);
 
-    node.net("iptables -t nat -I PREROUTING -p tcp --dport 8080 -j DNAT --to 172.17.0.2:80");
-    node.run("doctor")
-        .exits(3)
-        .says("only a person can choose which of the two keeps the port");
+    // A container of Docker's, and a running pod.
+    for server in ["172.17.0.2:80", "10.244.1.4:81"] {
+        node.net(&format!(
+            "iptables -t nat -I PREROUTING -p tcp --dport 8080 -j DNAT --to {server}"
+        ));
+        node.run("doctor")
+            .exits(3)
+            .says("only a person can choose which of the two keeps the port");
+        node.net("iptables -t nat -D PREROUTING 1");
+    }
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_rule_that_runs_before_portmaps_is_named() {
+    let cluster = lone_node(true);
+    let node = &cluster[0];
+    let _server = start_web(node);
+    for (table, action) in [("raw", "DROP"), ("raw", "NOTRACK"), ("nat", "ACCEPT")] {
+        node.net(&format!(
+            "iptables -t {table} -I PREROUTING -i up0 -p tcp -j {action}"
+        ));
+        assert!(!is_open());
+        node.run("doctor")
+            .exits(3)
+            .says(&format!("{action}` in the {table} table of iptables stops"));
+        node.net(&format!("iptables -t {table} -D PREROUTING 1"));
+    }
 }
 
 #[test]

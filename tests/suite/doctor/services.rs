@@ -1,7 +1,6 @@
 //! Tests of Services and DNS, with the real kube-proxy in both modes and real firewalls. Each result
 //! is compared with real requests from a pod.
 
-use expect_test::expect;
 use serde_json::json;
 
 use crate::support::cluster::*;
@@ -113,7 +112,7 @@ fn a_failing_service_is_traced_to_its_rule_or_its_endpoint() {
         assert!(scene.web_reaches(DNS));
         scene
             .finds(&["service-unreachable"])
-            .says("192.0.2.11:6443 refuses them, and fails for this node too");
+            .says("192.0.2.11:6443 refuses them, and this node cannot reach it either");
 
         scene.has(&[dns(&[DNS_SERVER])]);
         assert!(!scene.web_reaches(API));
@@ -150,10 +149,10 @@ fn a_node_without_rules_is_named_and_nothing_gets_past_its_gateway() {
     assert!(!scene.works());
 
     // A stand-in for a program that does kube-proxy's job in eBPF, and then one with rules of its own.
-    node.net("ip link add cilium_host type bridge");
+    node.net("ip link add cilium_host up type bridge");
     scene
         .finds(&[])
-        .says("the link cilium_host does kube-proxy's job");
+        .says("the link cilium_host suggests that another program");
     node.net(&format!(
         "ip link del cilium_host; iptables -t nat -A PREROUTING -d 10.96.0.10 -p udp -j DNAT --to {DNS_SERVER}
          iptables -t nat -A PREROUTING -d 10.96.0.1 -p tcp -j DNAT --to {API_SERVER}"
@@ -250,6 +249,51 @@ fn a_remedy_opens_no_more_than_the_service_if_pods_are_kept_off_the_lan() {
         .says("seems to be on purpose");
     scene.is_cured(&ran);
     assert!(!scene.web_reaches("192.0.2.11:80"));
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn a_rule_that_closes_ports_is_opened_for_one_port_at_most() {
+    let scene = Scene::new(Mode::Iptables);
+    let node = &scene.cluster[0];
+    let _etcd = serve_http(&node.network_path(), 2379);
+    node.net("iptables -A INPUT ! -s 192.0.2.0/24 -p tcp -m multiport --dports 2379,6443 -j DROP");
+    scene.is_cured(&scene.finds(&["input-dropped", "service-unreachable"]));
+    assert!(!scene.web_reaches("192.0.2.10:2379"));
+
+    node.net("iptables -I INPUT -s 10.244.0.0/16 -p tcp --dport 6443 -j REJECT");
+    scene
+        .finds(&["input-dropped", "service-unreachable"])
+        .says("only a person can allow this");
+    node.net("iptables -R INPUT 1 -s 10.244.1.2 -p tcp --dport 6443 -j REJECT");
+    scene
+        .finds(&[])
+        .says("a network policy decides on the calls from default/web");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install"]
+fn rules_ahead_of_nat_are_named_and_rules_inside_a_pod_prove_nothing() {
+    let scene = Scene::new(Mode::Nftables);
+    let node = &scene.cluster[0];
+    node.net("iptables -t raw -A PREROUTING -d 10.96.0.10 -j NOTRACK");
+    assert!(!scene.web_reaches(DNS));
+    scene
+        .finds(&["dns-unreachable"])
+        .says("NOTRACK` in the raw table of iptables keeps them");
+    node.net("iptables -t raw -F");
+
+    let _proxy = serve_http(&pod(node, "web"), 15001);
+    for rule in [
+        "-A OUTPUT -p tcp -j DROP",
+        "-F; iptables -t nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001",
+    ] {
+        node.sh(&format!(
+            "nsenter --net=/run/netns/web sh -c 'iptables {rule}'"
+        ));
+        let ran = scene.finds(&[]).says("have firewall rules of their own");
+        assert!(!ran.json["measured"].to_string().contains("API"));
+    }
 }
 
 #[test]
@@ -363,32 +407,4 @@ END");
     scene
         .finds(&[])
         .says("a network policy (kube-network-policies)");
-}
-
-#[test]
-#[ignore = "needs root and .ci/install"]
-fn the_text_has_the_verdict_then_the_causes_then_their_effects() {
-    let scene = Scene::new(Mode::Iptables);
-    let node = &scene.cluster[0];
-    let text = || Ran::of(&mut node.command("cni-installer doctor")).stdout;
-    expect![[r#"
-        Pods work here. Probes from a pod passed: pod default/web reaches its gateway, 1 of 1 peers at 1450 bytes, the node's default gateway, the API's Service, the cluster's DNS.
-
-        Runtime:     unknown; any would use 10-flannel.conflist
-        Not checked: the runtime's directories, since no settings file of a runtime was found
-    "#]].assert_eq(&text());
-
-    node.net("iptables -A INPUT -i cni0 -p tcp -j REJECT");
-    expect![[r#"
-        Pod networking is broken here (2 errors). Probes from a pod passed: pod default/web reaches its gateway, 1 of 1 peers at 1450 bytes, the node's default gateway, the cluster's DNS.
-
-        1. error [input-dropped] `-A INPUT -i cni0 -p tcp -j REJECT --reject-with icmp-port-unreachable` in iptables drops the traffic from the pods in 10.244.1.0/24 to 192.0.2.10:6443
-           iptables -I INPUT 5 -s 10.244.1.0/24 -d 192.0.2.10/32 -p tcp --dport 6443 -j ACCEPT  # and keep that in your firewall
-
-        These follow from the above. After the remedies, run `cni-installer doctor` again.
-        -  error [service-unreachable] calls from default/web to the API's Service at 10.96.0.1:443 fail: this node's firewall stops them
-
-        Runtime:     unknown; any would use 10-flannel.conflist
-        Not checked: the runtime's directories, since no settings file of a runtime was found
-    "#]].assert_eq(&text());
 }

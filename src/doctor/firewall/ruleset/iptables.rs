@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use super::{
-    BaseChain, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Hook, Match, RuleAction,
-    RuleCondition, Side,
+    BaseChain, DESTINATION_NAT, FirewallChain, FirewallRule, FirewallTable, FirewallTool, Hook,
+    Match, RuleAction, RuleCondition, Side,
 };
 
 /// The tables of iptables, under either back end.
@@ -45,7 +45,7 @@ fn parse_base_chain(table: &str, chain: &str, policy: &str) -> Option<BaseChain>
     let priority = match table {
         "raw" => -300,
         "mangle" => -150,
-        "nat" if hook == Hook::Prerouting => -100,
+        "nat" if hook == Hook::Prerouting => DESTINATION_NAT,
         "nat" => 100,
         "security" => 50,
         _ => 0,
@@ -116,6 +116,8 @@ fn parse_action(words: &[&str]) -> RuleAction {
         "DROP" | "REJECT" => RuleAction::Drop,
         "MASQUERADE" | "SNAT" | "NETMAP" => RuleAction::Translate,
         "DNAT" | "REDIRECT" => parse_redirection(options),
+        "NOTRACK" => RuleAction::Untrack,
+        "CT" if options.contains(&"--notrack") => RuleAction::Untrack,
         "NFQUEUE" => RuleAction::Queue,
         "RETURN" => RuleAction::Return,
         "MARK" => {
@@ -124,7 +126,7 @@ fn parse_action(words: &[&str]) -> RuleAction {
         }
         "CONNMARK" if options.contains(&"--restore-mark") => RuleAction::Mark(u32::MAX),
         "AUDIT" | "CHECKSUM" | "CLASSIFY" | "CONNMARK" | "CT" | "DSCP" | "LOG" | "NFLOG"
-        | "NOTRACK" | "SET" | "TCPMSS" | "TOS" | "TRACE" => RuleAction::Continue,
+        | "SET" | "TCPMSS" | "TOS" | "TRACE" => RuleAction::Continue,
         chain if *flag == "-g" => RuleAction::Goto(chain.into()),
         chain => RuleAction::Jump(chain.into()),
     }

@@ -28,6 +28,9 @@ pub const SCTP: u8 = 132;
 pub const NEIGHBOUR_SOLICITATION: u8 = 135;
 pub const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
 
+/// The priority of the chains that change a packet's destination.
+pub const DESTINATION_NAT: i64 = -100;
+
 /// The kinds of ICMP that `doctor`'s probes rely on, by their names in nft.
 #[derive(Clone, Copy, EnumString)]
 #[strum(serialize_all = "kebab-case")]
@@ -136,6 +139,8 @@ pub enum RuleAction {
     Translate,
     /// Change the destination. No address stands for the node, and no port for the same as before.
     Redirect(Option<IpAddr>, Option<u16>),
+    /// Keep connection tracking, and so NAT, from seeing the packet.
+    Untrack,
     /// Hand the packet to a program, which decides.
     Queue,
     /// Jump to a chain, or to a target that is not known here and so may accept.

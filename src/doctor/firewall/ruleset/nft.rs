@@ -104,7 +104,7 @@ impl NftParser {
 
         for statement in rule["expr"].as_array().into_iter().flatten() {
             match tagged(statement).unwrap_or(("", statement)) {
-                ("counter" | "log" | "notrack" | "set" | "flow", _) => {}
+                ("counter" | "log" | "set" | "flow", _) => {}
                 ("xt", xt) if xt["name"] == "comment" => {}
                 ("match", test) => conditions.push(self.parse_match(test)),
                 ("vmap", map) => {
@@ -266,6 +266,7 @@ fn parse_action(statement: &Value) -> Option<RuleAction> {
     let (kind, details) = tagged(statement)?;
     Some(match kind {
         "accept" => RuleAction::Accept,
+        "notrack" => RuleAction::Untrack,
         "queue" => RuleAction::Queue,
         "dnat" | "redirect" => RuleAction::Redirect(
             details["addr"].as_str().and_then(|text| text.parse().ok()),

@@ -20,7 +20,7 @@ const NO_SUCH_NAME: u8 = 3;
 type Cause = (String, Remedy);
 
 /// Reports what the rules show without any call, and returns true if no call should be made.
-pub fn is_settled_by_rules(
+pub fn report_without_calling(
     diagnosis: &mut Diagnosis<'_>,
     target: &ServiceTarget,
     pods: &[&RunningPod<'_>],
@@ -75,10 +75,10 @@ pub(super) fn judge_calls(
     let of_pods = callers.iter().zip(replies);
     let mut of_pods =
         Vec::from_iter(of_pods.filter_map(|(caller, calls)| Some((caller, calls.as_ref()?))));
-    of_pods.retain(|(_, calls)| !calls.to_service.contains(&CallResult::Forbidden));
+    of_pods.retain(|(_, calls)| !calls.may_be_pods_doing(target.purpose == Purpose::Api));
     if of_pods.is_empty() {
         diagnosis.mark_not_checked(format!(
-            "{service}: the pods have ended, or forbid the call"
+            "{service}: the pods have ended, or have firewall rules of their own, as under a service mesh"
         ));
         return None;
     }
@@ -95,24 +95,42 @@ pub(super) fn judge_calls(
     let pod_count = of_pods.len();
     let (lost, calls): (Vec<&Caller<'_>>, Vec<&PodCalls>) = of_pods
         .into_iter()
-        .filter(|(_, calls)| !calls.to_service.iter().all(|result| result.has_arrived()))
+        .filter(|(_, calls)| !calls.have_all_arrived())
         .unzip();
     let Some(first) = lost.first() else {
         return judge_answers(diagnosis, target, &results);
     };
 
     let names = first_few(lost.iter().map(|caller| &caller.pod.name));
-    let share = if results.iter().any(|result| result.has_arrived()) {
+    let mut of_lost = calls.iter().flat_map(|calls| &calls.to_service);
+    let share = if of_lost.any(|result| result.has_arrived()) {
         "some calls"
     } else {
         "calls"
     };
     let symptom = format!("{share} from {names} to {service} fail");
     let flows = target.flows_of(network, first);
+    // Only something on this node can have sent a call for an address without a rule to a peer.
+    let is_sent_to_peer = |result: &CallResult| matches!(result, CallResult::Expired(at) if flows[0].cluster.contains(at));
+    if results.iter().any(is_sent_to_peer) {
+        diagnosis.mark_not_checked(format!("{service}: a program sends the calls to another node, past which they were not followed"));
+        return None;
+    }
+    let lacks_hairpin = target.has_endpoint(first.address.addr()) && !first.pod.port.has_hairpin;
     let cause = match &target.handling {
         _ if results.contains(&CallResult::NoRoute) => Some(no_route_cause(diagnosis, network)),
         Handling::OtherProxy(_) | Handling::Unknown => None,
         Handling::NoRule => Some(no_rule_cause(target)),
+        Handling::Obstructed(_) if diagnosis.has_error(FindingCode::PodUnreachable) => {
+            Some((String::new(), measure_again()))
+        }
+        Handling::Obstructed(rule) => Some((
+            format!(": {rule} keeps them from kube-proxy's rules"),
+            firewall::obstacle_remedy(),
+        )),
+        _ if lacks_hairpin && diagnosis.has_error(FindingCode::ServiceUnreachable) => {
+            Some((String::new(), measure_again()))
+        }
         _ => endpoint_cause(
             diagnosis,
             network,
@@ -133,7 +151,10 @@ pub(super) fn judge_calls(
             };
             diagnosis.add_finding(code, format!("{symptom}{cause}"), remedy);
         }
-        None => diagnosis.add_note(target.code(), format!("{symptom}{}", why_in_doubt(target))),
+        None => {
+            diagnosis.report.has_unexplained_failure = true;
+            diagnosis.add_note(target.code(), format!("{symptom}{}", why_in_doubt(target)));
+        }
     }
     None
 }
@@ -143,7 +164,7 @@ fn why_in_doubt(target: &ServiceTarget) -> String {
     match &target.handling {
         Handling::OtherProxy(link) => {
             format!(
-                "; the program that made the link {link} does kube-proxy's job here, so ask its own tools"
+                "; the link {link} suggests that another program does kube-proxy's job here, so ask its own tools"
             )
         }
         Handling::Unknown => {
@@ -204,7 +225,7 @@ fn no_rule_cause(target: &ServiceTarget) -> Cause {
     if let Some(service) = target.dns_service_elsewhere() {
         let (name, address) = (&service.name, service.address.ip());
         let cause =
-            format!(": no rule is for that address, and the Service {name} is at {address}");
+            format!(": no rule leads from that address, and the Service {name} is at {address}");
         let remedy = sh!("kubectl -n kube-system get services").comment(format!(
             "only a person can set the kubelet's clusterDNS to {address} and recreate the pods, or start the DNS cache that pods are given"
         ));
@@ -220,7 +241,7 @@ fn no_rule_cause(target: &ServiceTarget) -> Cause {
 
 fn show_kube_proxy() -> Remedy {
     sh!("kubectl -n kube-system get pods -o wide -l k8s-app=kube-proxy").comment(
-        "only a person can find out why from its log on this node; a restart has it write all rules again (k3s has it built in)",
+        "only a person can find out why: read the log of this node's kube-proxy, and restart it, or k3s, to have the rules written again",
     )
 }
 
@@ -269,19 +290,20 @@ fn endpoint_cause(
         if answers_node {
             "but answers this node"
         } else {
-            "and fails for this node too"
+            "and this node cannot reach it either"
         }
     );
 
     if has_fault_on_the_way(diagnosis, network, flow, endpoint) {
         return Some((cause, measure_again()));
     }
-    if let Some(other) = target
+    let mut tables = target
         .endpoints
         .iter()
-        .find(|other| other.table != endpoint.table)
+        .filter_map(|other| other.table.as_ref());
+    if let Some(stale) = &endpoint.table
+        && let Some(other) = tables.find(|other| *other != stale)
     {
-        let (stale, other) = (&endpoint.table, &other.table);
         let cause =
             format!("{cause}; that rule is in {stale}, and {other} has rules for the Service too");
         let remedy = sh!(
@@ -292,27 +314,30 @@ fn endpoint_cause(
         ));
         return Some((cause, remedy));
     }
-    let is_of_these_pods = answers_node
+    let fails_only_for_these_pods = answers_node
         && !is_every_pod
         && calls
             .iter()
             .all(|calls| calls.to_service.iter().all(|result| !result.has_arrived()));
+    if network.live.has_address(endpoint.address.ip()) && !answers_node {
+        let remedy = sh!("ss -lntup sport = {port}", port = endpoint.address.port())
+            .comment("only a person can start the server that should listen there, on this node");
+        return Some((cause, remedy));
+    }
     let remedy = sh!("kubectl get nodes,pods -A -o wide | grep -wF {address}", address = endpoint.address.ip()).comment(
         "only a person can check that this server runs; if it does, run `cni-installer doctor` on its node, whose firewall may be closed",
     );
-    (!is_of_these_pods).then_some((cause, remedy))
+    (!fails_only_for_these_pods).then_some((cause, remedy))
 }
 
 /// Finds why calls to a Service fail although each endpoint answers at its own address.
 fn translation_cause(diagnosis: &Diagnosis<'_>, is_every_pod: bool) -> Option<Cause> {
     let cause = ", although its endpoints answer them directly".into();
-    if diagnosis.has_finding(FindingCode::BridgeNetfilterOff)
-        || super::hairpin::is_reported(diagnosis)
-    {
+    if diagnosis.has_finding(FindingCode::BridgeNetfilterOff) {
         return Some((cause, measure_again()));
     }
     let remedy = sh!("iptables -t raw -S; conntrack -S").comment(
-        "only a person can find what keeps NAT from working, such as a NOTRACK rule, a full conntrack table or br_netfilter being off",
+        "only a person can find what keeps NAT from working, such as a NOTRACK rule, a full conntrack table or br_netfilter being off; if kube-proxy's rules are damaged, restart it",
     );
     is_every_pod.then_some((cause, remedy))
 }

@@ -13,8 +13,6 @@ use crate::doctor::traffic::pods::RunningPod;
 use crate::sys::Family;
 use crate::sys::text::first_few;
 
-const HAIRPIN_IS_OFF: &str = "hairpin mode is off";
-
 /// Reports the pods whose port is not in hairpin mode. It is an error for a pod that is an endpoint
 /// of some Service, and only a note for the others.
 ///
@@ -50,7 +48,7 @@ pub fn check_hairpin(
     let describe = |pods: &[&RunningPod]| {
         let names = first_few(pods.iter().map(|pod| &pod.name));
         format!(
-            "{HAIRPIN_IS_OFF} for {names}, so a call to a Service fails if it leads back to the pod that made it"
+            "hairpin mode is off for {names}, so a call to a Service fails if it leads back to the pod that made it"
         )
     };
     let setting = format!(
@@ -74,9 +72,4 @@ pub fn check_hairpin(
         command.comment(format!("for new pods, {setting}"))
     };
     diagnosis.add_finding(FindingCode::ServiceUnreachable, describe(&hit), remedy);
-}
-
-pub fn is_reported(diagnosis: &Diagnosis<'_>) -> bool {
-    let mut findings = diagnosis.report.findings.iter();
-    findings.any(|finding| finding.evidence.starts_with(HAIRPIN_IS_OFF))
 }

@@ -81,8 +81,8 @@ struct ServiceCheck<'a> {
 }
 
 impl<'a> ServiceCheck<'a> {
-    /// Checks those of the two Services that are in the address family of `flow`, which is that of
-    /// any pod.
+    /// Checks those of the two Services that are in one address family. `flow` describes the
+    /// traffic of a made-up pod in that family.
     fn check_family(
         &mut self,
         diagnosis: &mut Diagnosis<'_>,
@@ -122,7 +122,10 @@ impl<'a> ServiceCheck<'a> {
             if let Some(CallResult::Answered(Some(api))) = answer {
                 api_address.get_or_insert(SocketAddr::new(api, API_PORT));
             }
-            passed.extend(answer.map(|_| "the cluster's DNS".into()));
+            if answer.is_some() {
+                passed.push("the cluster's DNS".into());
+                diagnosis.mark_not_checked("names outside the cluster, and DNS over TCP");
+            }
         } else if api_address.is_some() && dns.address.is_none() {
             let text = "no Service for the cluster's DNS is seen, so it may not be deployed yet";
             diagnosis.add_note(FindingCode::DnsUnreachable, text.into());
@@ -163,7 +166,7 @@ impl<'a> ServiceCheck<'a> {
                 return None;
             }
         };
-        if failures::is_settled_by_rules(diagnosis, target, self.pods) {
+        if failures::report_without_calling(diagnosis, target, self.pods) {
             return None;
         }
 
@@ -197,8 +200,8 @@ impl<'a> ServiceCheck<'a> {
                 .any(|flow| firewall::network_policy(diagnosis, flow).is_some())
         };
         let all = self.pods.iter().copied().filter_map(as_caller);
-        let (held, free): (Vec<_>, Vec<_>) = all.partition(is_under_policy);
-        let (endpoints, others): (Vec<_>, Vec<_>) = free
+        let (under_policy, without_policy): (Vec<_>, Vec<_>) = all.partition(is_under_policy);
+        let (endpoints, others): (Vec<_>, Vec<_>) = without_policy
             .iter()
             .partition(|caller| target.has_endpoint(caller.address.addr()));
 
@@ -209,10 +212,10 @@ impl<'a> ServiceCheck<'a> {
                 return Ok(chosen.into_iter().filter_map(as_caller).collect());
             }
         }
-        Err(match &held[..] {
+        Err(match &under_policy[..] {
             [] => "no pod is seen that could call them".into(),
-            held => {
-                let names = first_few(held.iter().map(|caller| &caller.pod.name));
+            callers => {
+                let names = first_few(callers.iter().map(|caller| &caller.pod.name));
                 format!("a network policy decides on the calls from {names}")
             }
         })

@@ -2,10 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::{io, thread};
+use std::{fs, io, thread};
 
 use crate::doctor::traffic::pods::open_namespace;
 use crate::doctor::traffic::send::spawn;
+use crate::node::Netlink;
 use crate::sys::{Call, CallResult, Error, ErrorKind, Pace, Result, Root, make_calls, parallel};
 
 /// Each call goes to an endpoint picked at random, so this many are made for each further endpoint.
@@ -33,6 +34,24 @@ pub struct PodCalls {
     pub to_endpoints: Vec<CallResult>,
     /// The same, from the node.
     pub from_node: Vec<CallResult>,
+    /// The names of the firewall tables inside the pod.
+    own_tables: Vec<String>,
+}
+
+impl PodCalls {
+    pub fn have_all_arrived(&self) -> bool {
+        self.to_service.iter().all(|result| result.has_arrived())
+    }
+
+    /// Returns true if the pod's own firewall may be behind these results. Any rule there may stop
+    /// a call, and a mesh's NAT rules have its proxy accept every connection.
+    pub fn may_be_pods_doing(&self, is_tcp: bool) -> bool {
+        if self.have_all_arrived() {
+            is_tcp && self.own_tables.iter().any(|table| table == "nat")
+        } else {
+            !self.own_tables.is_empty()
+        }
+    }
 }
 
 /// Makes the calls to all `services` from all their pods at once.
@@ -58,6 +77,17 @@ pub fn call_services(root: &Root, services: &[ServiceCalls]) -> Vec<Result<Servi
     })
 }
 
+/// Returns the names of the tables of nftables and of legacy iptables, in this thread's network.
+fn firewall_tables() -> Vec<String> {
+    let tables = Netlink::nft_tables().unwrap_or_default();
+    let mut names = Vec::from_iter(tables.into_iter().map(|table| table.name));
+    for family in ["ip", "ip6"] {
+        let legacy = fs::read_to_string(format!("/proc/thread-self/net/{family}_tables_names"));
+        names.extend(legacy.unwrap_or_default().lines().map(String::from));
+    }
+    names
+}
+
 /// Calls the Service from one pod. If a call gets no good answer at once, all are made again with
 /// more patience, beside one to each endpoint from the pod and from the node.
 fn call_from_pod(root: &Root, path: &Path, calls: &ServiceCalls) -> io::Result<Option<PodCalls>> {
@@ -66,10 +96,12 @@ fn call_from_pod(root: &Root, path: &Path, calls: &ServiceCalls) -> io::Result<O
     };
     let count = 1 + CALLS_PER_ENDPOINT * calls.endpoints.len().saturating_sub(1);
     let to_service = vec![calls.call.clone(); count.min(MAX_CALLS)];
+    let own_tables = namespace.run(|| Ok(firewall_tables()))?;
     let at_once = namespace.run(|| make_calls(&to_service, Pace::Quick))?;
     if at_once.iter().all(|result| result.has_arrived()) {
         return Ok(Some(PodCalls {
             to_service: at_once,
+            own_tables,
             ..PodCalls::default()
         }));
     }
@@ -90,6 +122,7 @@ fn call_from_pod(root: &Root, path: &Path, calls: &ServiceCalls) -> io::Result<O
         to_service: from_pod.split_off(to_endpoints.len()),
         to_endpoints: from_pod,
         from_node,
+        own_tables,
     };
     Ok(open_namespace(root, path)?.map(|_still_there| replies))
 }

@@ -38,6 +38,8 @@ pub enum Purpose {
 pub enum Handling {
     /// Its rules send the call on to an endpoint.
     Redirected,
+    /// This rule keeps the call from getting to kube-proxy's.
+    Obstructed(String),
     /// The address is the node's own or a pod's, as with IPVS or a DNS cache on each node.
     Direct,
     /// kube-proxy rejects the call, since the Service of this name has no ready endpoint.
@@ -53,8 +55,8 @@ pub enum Handling {
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub address: SocketAddr,
-    /// The table whose rule leads there, in words for a message.
-    pub table: String,
+    /// The table whose rule leads there, in words for a message. `None` if no rule is needed.
+    pub table: Option<String>,
 }
 
 pub struct ServiceTarget {
@@ -85,7 +87,7 @@ impl ServiceTarget {
         let gateway = network.subnet.gateway_of(flow.subnet);
         let mut endpoints = Vec::from_iter(found.all.iter().map(|redirection| Endpoint {
             address: SocketAddr::new(redirection.address.unwrap_or(gateway), redirection.port),
-            table: redirection.describe_table(),
+            table: Some(redirection.describe_table()),
         }));
         endpoints.extend(
             service
@@ -93,24 +95,33 @@ impl ServiceTarget {
                 .flat_map(|service| &service.endpoints)
                 .map(|address| Endpoint {
                     address: *address,
-                    table: "nft's table kube-proxy".into(),
+                    table: Some("nft's table kube-proxy".into()),
                 }),
         );
 
-        let other_proxy = OTHER_PROXIES
-            .into_iter()
-            .find(|link| network.live.link(link).is_some());
-        let handling = if !endpoints.is_empty() {
+        // A link that is down and has no address is only left over.
+        let is_in_use = |name: &&str| {
+            network
+                .live
+                .link(name)
+                .is_some_and(|link| link.is_up || !link.addresses.is_empty())
+        };
+        let other_proxy = OTHER_PROXIES.into_iter().find(is_in_use);
+        let handling = if let Some(rule) = found.obstacle.filter(|_rule| service.is_some()) {
+            Handling::Obstructed(rule)
+        } else if !endpoints.is_empty() {
             Handling::Redirected
         } else if let Some(service) = service.filter(|service| !service.has_endpoints) {
             Handling::NoEndpoints(service.name.clone())
         } else if network.live.has_address(address.ip()) || flow.cluster.contains(&address.ip()) {
-            let table = String::new();
-            endpoints.push(Endpoint { address, table });
+            endpoints.push(Endpoint {
+                address,
+                table: None,
+            });
             Handling::Direct
         } else if let Some(link) = other_proxy.filter(|_link| known_services.is_empty()) {
             Handling::OtherProxy(link)
-        } else if found.has_gaps {
+        } else if found.has_unread_rules {
             Handling::Unknown
         } else {
             Handling::NoRule
@@ -169,7 +180,7 @@ impl ServiceTarget {
 
     /// Describes the calls to make from the pods with these network namespaces.
     pub fn calls_from<'p>(&self, namespaces: impl Iterator<Item = &'p Path>) -> ServiceCalls {
-        let may_leave_cluster = matches!(self.handling, Handling::NoRule | Handling::Unknown);
+        let may_leave_cluster = !matches!(self.handling, Handling::Redirected | Handling::Direct);
         ServiceCalls {
             namespaces: namespaces.map(Into::into).collect(),
             call: Call {

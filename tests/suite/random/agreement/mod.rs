@@ -5,7 +5,7 @@
 //! A failure prints its seed and its scene. To run one seed again:
 //!
 //! ```text
-//! AGREEMENT_SEED=7 AGREEMENT_SCENES=1 cargo test --features checkpoints --test long long_agreement
+//! AGREEMENT_SEED=7 AGREEMENT_SCENES=1 cargo test --test long long_agreement
 //! ```
 
 pub mod scene;

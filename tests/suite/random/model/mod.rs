@@ -6,7 +6,7 @@
 //! again:
 //!
 //! ```text
-//! MODEL_SEED=7 MODEL_SEQUENCES=1 cargo test --features checkpoints --test long long_model
+//! MODEL_SEED=7 MODEL_SEQUENCES=1 cargo test --test long long_model
 //! ```
 //!
 //! `CNI_BINARY_UNDER_TEST` names another binary to test, which needs the checkpoints feature too.
