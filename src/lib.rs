@@ -1,4 +1,4 @@
-//! Keeps a node's CNI plugins and network config exactly as declared.
+//! Installs a node's CNI plugins and network config safely, and keeps them repaired.
 //!
 //! Each folder is one feature, and its `mod.rs` opens with a tour that defines the folder's words.
 //! docs/architecture.md says what each folder is for, and where a change goes. A good place to

@@ -5,12 +5,8 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
+use super::help;
 use crate::settings::{Memory, SETTINGS, Setting, SettingGroup, SettingShape};
-
-const ABOUT_SETTINGS: &str = "A flag wins over a variable (CNI_INSTALLER_BIN_DIR), which wins over a key (bin-dir) in the \
-settings file. Lists repeat or take commas; switches take =false. The node remembers its settings: \
-a run changes only those that it names, and an empty value, as in --skip=, clears a list or a mirror.\n\n\
-Exit status: 0 done, 1 failed, 2 bad flags or settings, 3 status or doctor found a problem.";
 
 /// Builds the whole command line: every command, with its flags and help.
 pub fn command() -> Command {
@@ -18,18 +14,11 @@ pub fn command() -> Command {
 
     let switch =
         |name: &'static str, help: &'static str| as_switch(Arg::new(name).long(name).help(help));
-    let dry_run = switch(
-        "dry-run",
-        "Print the plan, and write nothing under a node path",
-    )
-    .short('n');
-    let force = switch(
-        "force",
-        "Go on even if running pods or the live config could suffer",
-    );
+    let dry_run = switch("dry-run", "Show what would change, and change nothing").short('n');
+    let force = switch("force", "Go ahead even if that would harm pods");
     let restore = switch(
         "restore",
-        "Leave both directories as they were before the first install",
+        "Also put back every file that was there before the first install",
     );
     let to = Arg::new("to")
         .long("to")
@@ -39,7 +28,7 @@ pub fn command() -> Command {
     let path = Arg::new("path")
         .value_name("PATH")
         .value_parser(value_parser!(PathBuf))
-        .help("Write the file that stood at this path of the node");
+        .help("Print the backup of this file");
     let sha256 = Arg::new("sha256")
         .long("sha256")
         .value_name("DIGEST")
@@ -47,7 +36,7 @@ pub fn command() -> Command {
         .requires("path");
     let sha256 = sha256
         .help("Of several versions, the one whose digest starts so [default: the oldest, or all to discard]");
-    let discard = switch("discard", "Delete the saved copies of PATH for good").requires("path");
+    let discard = switch("discard", "Delete the backups of PATH for good").requires("path");
     let last = Arg::new("last")
         .long("last")
         .value_name("N")
@@ -57,39 +46,77 @@ pub fn command() -> Command {
     Command::new("cni-installer")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
-        .after_help(ABOUT_SETTINGS)
+        .after_help(help::FIRST_STEPS)
         .subcommand_required(true)
         .arg_required_else_help(true)
         .max_term_width(110)
         .subcommands([
-            subcommand("install", "Bring the node to the settings, once", &installing).args([&dry_run, &force]),
-            subcommand("watch", "Install, then keep the node so", &[&installing[..], &[Watch]].concat()),
+            subcommand(
+                "install",
+                "Install, upgrade or change the plugins and the network config",
+                &installing,
+            )
+            .args([&dry_run, &force]),
+            subcommand(
+                "watch",
+                "Install, then keep running and repair any damage",
+                &[&installing[..], &[Watch]].concat(),
+            ),
             subcommand(
                 "check",
-                "Judge the settings with no node, for a pipeline",
+                "Check settings and configs without a node, as in a CI job",
                 &[&installing[..], &[Watch, Fetch]].concat(),
             )
-            .arg(switch("offline", "Download nothing, and say what that leaves unchecked")),
-            subcommand("status", "Compare the disk with the record", &[Node]),
-            subcommand("doctor", "Explain why pod networking does not work on this node", &[Peers, Node]),
-            subcommand("history", "List the changes, repairs and refusals on this node", &[Node]).arg(last),
-            subcommand("originals", "List the files that we displaced, or write one to stdout, or discard it", &[Node])
-                .args([path, sha256, discard, dry_run.clone().requires("discard")]),
-            subcommand("rollback", "Return to the previous generation, offline", &[Node]).args([&dry_run, &force]),
-            subcommand("uninstall", "Take our files out", &[Node]).args([restore, dry_run, force]),
+            .arg(switch(
+                "offline",
+                "Download nothing, and say what that leaves unchecked",
+            )),
+            subcommand(
+                "status",
+                "Show what is installed, and whether it is intact",
+                &[Node],
+            ),
+            subcommand(
+                "doctor",
+                "Find out whether pods work on this node, and why not",
+                &[Peers, Node],
+            ),
+            subcommand(
+                "history",
+                "List the changes, repairs and refusals on this node",
+                &[Node],
+            )
+            .arg(last),
+            subcommand(
+                "originals",
+                "List, print or delete the backups of replaced files",
+                &[Node],
+            )
+            .args([path, sha256, discard, dry_run.clone().requires("discard")]),
+            subcommand("rollback", "Undo the last change", &[Node]).args([&dry_run, &force]),
+            subcommand(
+                "uninstall",
+                "Remove the plugins and configs that were installed",
+                &[Node],
+            )
+            .args([restore, dry_run, force]),
             subcommand(
                 "fetch",
-                "Download and verify the releases into a mirror directory",
+                "Download the releases into a directory, for use as a mirror",
                 &[Fetch, Release, Download],
             )
             .arg(to.clone().help("The mirror directory"))
             .arg(switch(
                 "unpacked",
-                "For an image's own mirror: lay the plugins out ready to copy, all or as --only says",
+                "Write the plugins instead of their archives, to build the container image",
             )),
             #[cfg(feature = "generate")]
-            Command::new("generate").about("Write man pages and shell completions, for packaging").hide(true).arg(to),
+            Command::new("generate")
+                .about("Write man pages and shell completions, for packaging")
+                .hide(true)
+                .arg(to),
         ])
+        .mut_subcommands(help::shorten)
 }
 
 /// Builds a command with a flag for each setting in `groups` and in the general group, and with
@@ -118,19 +145,14 @@ fn subcommand(name: &'static str, about: &'static str, groups: &[SettingGroup]) 
         'q',
         "Print no report, and log only warnings and errors",
     );
-    let verbose = verbosity_switch(
-        "verbose",
-        'v',
-        "Also log each setting and decision, and list every file",
-    );
+    let verbose = verbosity_switch("verbose", 'v', "Say more: every setting, file and check");
     Command::new(name)
         .about(about)
-        .after_help(ABOUT_SETTINGS)
         .args_override_self(true)
         .args(settings.map(setting_flag))
         .arg(
             output
-                .help("Results on stdout as `text` or `json` [default: text]")
+                .help("Print the result as `text` or `json` [default: text]")
                 .help_heading(SettingGroup::General.to_string()),
         )
         .args([quiet.overrides_with("verbose"), verbose])

@@ -79,7 +79,8 @@ fn is_default(flag: &Arg, value: &str) -> bool {
     if is_switch {
         return OFF.contains(&value);
     }
-    flag.get_help()
+    flag.get_long_help()
+        .or(flag.get_help())
         .is_some_and(|help| help.to_string().ends_with(&format!("[default: {value}]")))
 }
 

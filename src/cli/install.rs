@@ -228,6 +228,6 @@ fn settings_will_return_warning(
         WatcherPresence::Absent => "",
     };
     format!(
-        "{follower}the settings are applied again by the next `install` that names them or reads their file, and {by_watcher}; change or disable those too"
+        "{follower}if you have a settings file or a script for this node, correct it too. Otherwise it is applied again by the next `install` that uses it, and {by_watcher}"
     )
 }

@@ -1,7 +1,7 @@
 //! The commands: reads the command line, calls the other folders, and prints what they return.
 //!
 //! - The flag of a setting comes from `settings/table.rs`. `args.rs` adds the commands, and the
-//!   flags that are not settings.
+//!   flags that are not settings. `help.rs` chooses what `-h` shows.
 //! - Results go to stdout, as text or as JSON. Errors and logs go to stderr.
 //! - The exit status is 1 for a failure, 2 for bad flags or settings, and 3 for a problem found.
 //! - docs/interface.md lists what is promised, and `interface_tests.rs` holds the code to it.
@@ -19,6 +19,7 @@ mod check;
 mod doctor;
 mod fetch;
 mod flag_variables;
+mod help;
 mod history;
 mod install;
 #[cfg(test)]

@@ -153,7 +153,9 @@ impl WantedArchive {
                     mirrors: sources,
                     ..
                 } = &mut wanted.request;
-                *what = format!("the {project} archive again, to refill the store");
+                *what = format!(
+                    "the {project} archive again, since the saved copy of a plugin is damaged"
+                );
                 if wanted.named_archive.is_none() {
                     // Only declared mirrors are asked, since nobody chose the default one.
                     sources.clear();

@@ -272,7 +272,7 @@ pub fn still_needed(snapshot: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
             WaitReason::Clash(clash) => format!("{} is out of its way", clash.obstacle()),
         };
         needed.push(format!(
-            "`watch` or another `install`, to publish the config once {condition}"
+            "`watch` or another `install`, to write the config once {condition}"
         ));
     } else if !current.has_configs()
         && snapshot
@@ -282,7 +282,7 @@ pub fn still_needed(snapshot: &Snapshot, outcome: &RunOutcome) -> Vec<String> {
         // A config that was saved as a later version does not come back by itself, so tell the
         // operator where to look for it.
         let hint = match outcome.before.published_conflist() {
-            Some(_) => "; `cni-installer originals` lists any that made way for ours",
+            Some(_) => "; `cni-installer originals` lists any that were replaced",
             None => "",
         };
         needed.push(format!(
@@ -438,7 +438,7 @@ pub fn describe_change(old: &Generation, new: &Generation) -> String {
         parts.push("a change of the configs waits for its values".into());
     }
     if parts.is_empty() {
-        "the same files are declared".into()
+        "the same files are wanted".into()
     } else {
         text::list(parts)
     }

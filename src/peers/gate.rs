@@ -223,7 +223,9 @@ pub fn open_probation(node: &Node, record: Option<Record>, errors: impl FnOnce()
     if let Some(revision) = &revision
         && passed.is_undo(revision, on_probation)
     {
-        tracing::info!("no probation is opened: this pod goes back to a revision that has passed");
+        tracing::info!(
+            "the rollout will not wait here: this pod goes back to a revision that has passed"
+        );
         return let_pass(node, Some(revision), false);
     }
 
@@ -244,7 +246,7 @@ pub fn open_probation(node: &Node, record: Option<Record>, errors: impl FnOnce()
             "opened a probation: {} peers must answer again once flanneld has started",
             probation.expected_count()
         ),
-        Err(error) => tracing::warn!("no probation is opened: {}", error.message),
+        Err(error) => tracing::warn!("the rollout will not wait here: {}", error.message),
     }
 }
 
@@ -274,7 +276,7 @@ fn let_pass(node: &Node, revision: Option<&String>, is_unproven: bool) {
 /// Reads the open probation, if there is one. A probation that cannot be read is removed.
 fn read_probation(node: &Node) -> Option<Probation> {
     node.state.read_json(PROBATION).unwrap_or_else(|error| {
-        tracing::warn!("{}; the node passes without that probation", error.message);
+        tracing::warn!("{}; the rollout will not wait at this node", error.message);
         remove_probation(node);
         None
     })

@@ -42,7 +42,7 @@ pub enum SettingGroup {
     Config,
     #[strum(to_string = "Download")]
     Download,
-    #[strum(to_string = "Failure")]
+    #[strum(to_string = "Safety")]
     Failure,
     #[strum(to_string = "Other nodes")]
     Peers,
@@ -134,85 +134,85 @@ macro_rules! settings {
 }
 
 settings! {
-    /// Prefix of every node path, but not of input files [default: /]
+    /// Treat this directory as the root of the node, such as a mounted image [default: /]
     root: PathBuf = "root", Node, One("DIR"), input_path;
-    /// Where plugins go [default: as recorded, else /opt/cni/bin]
+    /// Where the plugins go [default: as last time, else /opt/cni/bin]
     bin_dir: NodePath = "bin-dir", Node, One("DIR"), node_path, Stays;
-    /// Where the conflist goes [default: as recorded, else /etc/cni/net.d]
+    /// Where the network configs go [default: as last time, else /etc/cni/net.d]
     conf_dir: NodePath = "conf-dir", Node, One("DIR"), node_path, Stays;
-    /// Where the record, store and originals are kept [default: /var/lib/cni-installer]
+    /// Where cni-installer keeps its state and backups [default: /var/lib/cni-installer]
     state_dir: NodePath = "state-dir", Node, One("DIR"), node_path;
-    /// Release of containernetworking/plugins [default: as installed, else v1.9.1]
+    /// The release of the CNI plugins to install [default: as installed, else v1.9.1]
     plugins_version: Version = "plugins-version", Release, One("TAG"), version, Stays;
-    /// Accepted digests of the plugins archive [default: the built-in catalog]
+    /// The SHA-256 of the plugins archive [default: the built-in one]
     plugins_sha256: Vec<Checksum> = "plugins-sha256", Release, List("DIGEST", ItemKind::Words), pins, Stays;
-    /// Release of flannel-io/cni-plugin, used if the config needs it [default: as installed, else
+    /// The release of flannel's plugin, if the config needs that [default: as installed, else
     /// v1.9.1-flannel3]
     flannel_version: Version = "flannel-version", Release, One("TAG"), version, Stays;
-    /// Accepted digests of the flannel archive [default: the built-in catalog]
+    /// The SHA-256 of the archive with flannel's plugin [default: the built-in one]
     flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST", ItemKind::Words), pins, Stays;
-    /// Never touch these plugins; `flannel` also leaves out its release
+    /// Never touch these plugins
     skip: Globs = "skip", Release, List("GLOB", ItemKind::Words), globs, Grows;
-    /// Further plugins, as [source.NAME] tables
+    /// More plugins, as [source.NAME] tables
     source: BTreeMap<String, SourceChoice> = "source", Release, Tables, sources, Replaced;
-    /// The plugins archive itself, instead of a version and mirrors
+    /// Install the plugins from this archive
     plugins_archive: Location = "plugins-archive", Plugins, One("URL|PATH"), location, Stays;
-    /// Install a local file as a plugin; wins over the archives
+    /// Install a local file as a plugin, in place of an archive's
     plugin: BTreeMap<String, PathBuf> = "plugin", Plugins, List("NAME=PATH", ItemKind::NamedPaths), local_plugins, Grows;
     /// Install just these plugins from the archives
     only: Globs = "only", Release, List("GLOB", ItemKind::Words), globs, Replaced;
-    /// Keep another installer's copy of these plugins
+    /// Keep another installer's copies of these plugins, or '*' for all
     if_missing: Globs = "if-missing", Plugins, List("GLOB", ItemKind::Words), globs, Grows;
-    /// Keep these plugins out of the bin dir, whoever wrote them
+    /// Delete these plugins, whoever wrote them, and keep them deleted
     remove: Globs = "remove", Plugins, List("GLOB", ItemKind::Words), removals, Grows;
-    /// Remove plugins of ours that are no longer wanted
+    /// Remove the plugins that earlier runs installed and that are no longer wanted
     prune: bool = "prune", Plugins, Switch, switch;
     /// Keep the node's settings that this run does not name; false resets them [default: true]
     reuse_settings: bool = "reuse-settings", Plugins, Switch, switch;
-    /// Source of the network config [default: as recorded, else a valid one under our name, else
-    /// flannel's]
+    /// The pods' network config [default: as last time, else the node's flannel config, else
+    /// flannel's stock one]
     conflist: PathBuf = "conflist", Config, One("FILE"), input_path, Stays;
-    /// Its name in the conf dir [default: 10-flannel.conflist]
+    /// The file name that config gets on the node [default: 10-flannel.conflist]
     conflist_name: String = "conflist-name", Config, One("NAME"), conflist_name, Stays;
-    /// Its mode [default: 0600]
+    /// The file mode of the configs [default: 0600]
     conflist_mode: u32 = "conflist-mode", Config, One("OCTAL"), mode, Stays;
-    /// Install plugins only, and leave the conf dir alone
+    /// Leave the pods' network config to another program
     no_conflist: bool = "no-conflist", Config, Switch, switch, Stays;
-    /// Put off the first publication until this node file is there and not empty
+    /// Write no config until this file on the node is there and not empty
     conflist_after: NodePath = "conflist-after", Config, One("FILE"), node_path, Replaced;
-    /// Publish these further configs too, under their own file names
+    /// Add a network config, as for Nomad, podman or Multus
     network: Vec<PathBuf> = "network", Config, List("FILE", ItemKind::Paths), networks, Grows;
-    /// Replace ${NAME} in our configs
+    /// Replace ${NAME} in the configs with VALUE
     var: Variables = "var", Config, List("NAME=VALUE", ItemKind::Variables), variables, Grows;
-    /// A node file with more such lines. The first publication waits for it
+    /// A file on the node with more NAME=VALUE lines. The configs wait for it
     vars_file: NodePath = "vars-file", Config, One("FILE"), node_path, Replaced;
-    /// Retire every other config
+    /// Move every other config into the backups
     exclusive: bool = "exclusive", Config, Switch, switch, Replaced;
-    /// Never retire configs with these names
+    /// Never move configs with these names into the backups
     keep_config: Globs = "keep-config", Config, List("GLOB", ItemKind::Words), globs, Grows;
-    /// Plugin types that others may add to our conflist, besides the known meshes
+    /// Let other programs add these plugins to the pods' config, as service meshes do
     keep_chained: Globs = "keep-chained", Config, List("TYPE", ItemKind::Words), globs, Grows;
-    /// Sources with GitHub's path layout, tried in order [default: https://github.com]
+    /// Download from this copy of the GitHub releases [default: https://github.com]
     mirror: Vec<Location> = "mirror", Download, List("URL|DIR", ItemKind::Locations), locations, Replaced;
-    /// Never trust a .sha256 that came over the network
+    /// Accept only built-in or given digests, and no downloaded .sha256
     require_pin: bool = "require-pin", Download, Switch, switch, Replaced;
     /// Extra root certificates, in PEM
     ca_file: PathBuf = "ca-file", Download, One("FILE"), input_path, Replaced;
-    /// Credentials by origin, in TOML
+    /// A TOML file with credentials for the mirrors
     auth_file: PathBuf = "auth-file", Download, One("FILE"), input_path, Replaced;
     /// How long a failing download is retried [default: 30s]
     retry_for: Duration = "retry-for", Download, One("DURATION"), duration;
-    /// Give a trial pod a network before publishing: `auto`, `require` or `off` [default: auto]
+    /// Try each change on a throwaway pod first: `auto`, `require` or `off` [default: auto]
     trial: TrialMode = "trial", Failure, One("MODE"), trial_mode;
     /// Refuse a change that takes something from pods, such as their default route [default: true]
     refuse_regressions: bool = "refuse-regressions", Failure, Switch, switch;
-    /// If the settings are bad or cannot be met, repair to the record and warn
+    /// If the settings cannot be applied, keep what is installed, repair it, and only warn
     keep_last_good: bool = "keep-last-good", Failure, Switch, switch;
     /// Probe other nodes: off, report, or gate to hold a rollout [default: off; doctor: report]
     peer_check: PeerCheck = "peer-check", Peers, One("MODE"), peer_check;
     /// Serve /healthz, /readyz and /metrics here
     listen: SocketAddr = "listen", Watch, One("ADDR"), address;
-    /// Look this often even without an event [default: 60s]
+    /// Check the files this often, even if no change is reported [default: 60s]
     resync: Duration = "resync", Watch, One("DURATION"), interval;
     /// Put the installed version and config digest on this Kubernetes Node
     annotate_node: String = "annotate-node", Watch, One("NAME"), node_name;
@@ -220,7 +220,7 @@ settings! {
     node_condition: bool = "node-condition", Watch, Switch, switch;
     /// Architectures to fetch or check [default: this machine's]
     arch: Vec<Arch> = "arch", Fetch, List("ARCH", ItemKind::Words), architectures;
-    /// Settings file [default: /etc/cni-installer/config.toml, if there]
+    /// Read settings from this TOML file [default: /etc/cni-installer/config.toml, if there]
     config: PathBuf = "config", General, One("FILE"), input_path;
     /// Logs on stderr as `text` or `json` [default: text]
     log_format: OutputFormat = "log-format", General, One("FORMAT"), format;

@@ -58,7 +58,7 @@ impl SavedFile {
             path,
             kind: BackupKind::Later,
             time,
-            reason: "was displaced while the state dir could not take it".into(),
+            reason: "was replaced while the state dir had no room for its backup".into(),
             bytes: entry.digest().map(|_| real.clone()),
             entry,
             order: u64::MAX,

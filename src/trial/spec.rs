@@ -450,7 +450,7 @@ fn add_sysctls(
         if let ["net", _, "conf" | "neigh", link, ..] = parts[..] {
             if !candidate.is_conflist && !matches!(link, "IFNAME" | "all" | "default" | "lo") {
                 return cannot_simulate(format!(
-                    "tuning sets {key}, and the runtime chooses a further network's interface name"
+                    "tuning sets {key}, and the runtime chooses an additional network's interface name"
                 ));
             }
         } else {

@@ -382,7 +382,7 @@ impl Applier {
     fn reject(&mut self, error: Error, guard: &Guard) -> Result<()> {
         // `watch` has no --force.
         let error = match error.kind {
-            ErrorKind::TrialFailed => error.bypass("turn the trial off to publish it all the same"),
+            ErrorKind::TrialFailed => error.bypass("turn the trial off to install it all the same"),
             _ => error.without_bypass(),
         };
         install::note_refused_settings(

@@ -58,7 +58,7 @@ impl Metrics {
             drift: add(
                 registry,
                 "drift",
-                "Files found to differ from the record, by kind",
+                "Files found to differ from what was installed, by kind",
             ),
             repairs: add(
                 registry,
@@ -99,7 +99,7 @@ impl Metrics {
             in_sync: add(
                 registry,
                 "in_sync",
-                "Whether the disk matched the record after the last look",
+                "Whether the files were as installed at the last check",
             ),
             contested: add(
                 registry,
@@ -114,12 +114,12 @@ impl Metrics {
             settings_rejected: add(
                 registry,
                 "settings_rejected",
-                "Whether the latest settings are bad or could not be met",
+                "Whether the latest settings are invalid or could not be applied",
             ),
             last_success: add(
                 registry,
                 "last_success_timestamp_seconds",
-                "When a look last ended with the disk matching the record",
+                "When a check last found the files as installed",
             ),
             polling: add(
                 registry,

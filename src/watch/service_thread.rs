@@ -162,7 +162,7 @@ async fn listen(address: SocketAddr) -> TcpListener {
             }
             Err(cause) if !has_warned => {
                 tracing::warn!(
-                    "cannot listen on {address}: {cause}; the node is guarded, and the port is tried every second; \
+                    "cannot listen on {address}: {cause}; repairs go on, and the port is tried every second; \
                      free it, or choose another --listen address"
                 );
                 has_warned = true;

@@ -109,7 +109,7 @@ fn blocked_by_plugin(target: &Generation, path: &Path, outcome: &RunOutcome) -> 
             .contains_key(&target.bin_dir.join(&need.name))
     })?;
     let message = format!(
-        "{} is not published while its plugin {} is not repaired",
+        "{} is not written until its plugin {} has been repaired",
         base_name(path),
         need.name
     );

@@ -66,7 +66,7 @@ pub fn take_in_kept_files(node: &Node, record: &Record) {
             path,
             found,
             kind: BackupKind::Later,
-            reason: "was displaced while the state dir could not take it".into(),
+            reason: "was replaced while the state dir had no room for its backup".into(),
         };
         node.state.originals().save(&backup, real)?;
         durable::remove(real)

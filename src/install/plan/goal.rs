@@ -95,7 +95,7 @@ impl Goal {
             },
             Self::Uninstall | Self::Restore if current.is_none() && claims.firsts.is_empty() => Ok(None),
             Self::Uninstall if current.is_none() => {
-                Err(Error::new(ErrorKind::StateDamaged, "the record is lost, so our files cannot be told from others")
+                Err(Error::new(ErrorKind::StateDamaged, "the list of installed files is lost, so they cannot be told from other files")
                     .remedy(
                         "run `install` with the node's settings first, which rebuilds it, or use `uninstall --restore`",
                     ))

@@ -98,7 +98,7 @@ impl PlanBuilder<'_> {
             path: path.into(),
             found,
             kind,
-            reason: "was already as declared, and was taken over".into(),
+            reason: "was right already, and is now managed by cni-installer".into(),
         });
     }
 

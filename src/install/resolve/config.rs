@@ -358,7 +358,7 @@ fn check_together(choices: &[ChosenConfig]) -> Result<()> {
             if one == other {
                 return Err(Error::new(
                     ErrorKind::Settings,
-                    format!("two configs would be published as {one}"),
+                    format!("two configs would be written as {one}"),
                 )
                 .remedy("rename one of them"));
             }
@@ -369,7 +369,7 @@ fn check_together(choices: &[ChosenConfig]) -> Result<()> {
             };
             if first.is_conflist && other < one {
                 let message = format!(
-                    "the further network {other} sorts ahead of {one}, so every pod would join it instead"
+                    "the additional network {other} sorts ahead of {one}, so every pod would join it instead"
                 );
                 return Err(Error::new(ErrorKind::Settings, message)
                     .remedy("give it a name that sorts later, or use --no-conflist"));

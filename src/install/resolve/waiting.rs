@@ -183,7 +183,7 @@ impl Resolver<'_> {
                 return Err(error);
             }
             Some(error) => error.one_line(),
-            None => "the record has only its name; name its file again".into(),
+            None => "only its name was kept; name its file again".into(),
         };
         let names = text::list(pending.iter().flat_map(|pending| &pending.names));
         warnings.push(Warning::new(

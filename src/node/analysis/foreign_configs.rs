@@ -34,7 +34,7 @@ pub enum ConfigClass {
 /// Why a config is retired.
 #[derive(Clone, Copy, Debug, Display, PartialEq)]
 pub enum StaleReason {
-    #[strum(to_string = "we wrote it under an earlier name")]
+    #[strum(to_string = "cni-installer wrote it under an earlier name")]
     OursBefore,
     #[strum(to_string = "it is another flannel config for our network")]
     Twin,

@@ -320,7 +320,7 @@ pub fn failed_trial(
     } else {
         error
             .remedy(format!("correct {}", origin(network, chain)))
-            .bypass("pass --force to publish it all the same")
+            .bypass("pass --force to install it all the same")
     })
 }
 
