@@ -22,7 +22,7 @@ RUN scripts/notices --to /out/notices
 
 FROM scratch AS slim
 LABEL org.opencontainers.image.title="cni-installer" \
-      org.opencontainers.image.description="Keeps a Kubernetes node's CNI plugins and network config exactly as declared" \
+      org.opencontainers.image.description="Installs a node's CNI plugins and network config safely, and keeps them repaired" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /out/cni-installer /usr/bin/cni-installer
 COPY --from=build /out/notices /usr/share/doc/cni-installer

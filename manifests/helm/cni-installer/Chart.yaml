@@ -1,7 +1,7 @@
 apiVersion: v2
 name: cni-installer
-description: Keeps each node's CNI plugins and network config exactly as declared
+description: Installs each node's CNI plugins and network config safely, and keeps them repaired
 type: application
-version: 0.3.0
-appVersion: 0.3.0
+version: 0.4.0
+appVersion: 0.4.0
 keywords: [cni, flannel, network]

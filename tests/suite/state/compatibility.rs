@@ -94,7 +94,7 @@ fn unknown_fields_are_kept_and_a_newer_format_is_refused_untouched() {
 
 /// `kubectl rollout undo` starts the old image on the node as the new one left it.
 #[test]
-#[ignore = "needs release 0.3.0 and the checkpoints feature"]
+#[ignore = "needs release 0.3.0"]
 fn release_0_3_0_installs_watches_and_restores_a_node_that_we_wrote() {
     let releases = std::env::var("CNI_RELEASES")
         .expect("set CNI_RELEASES to the directory that scripts/build-released prints");

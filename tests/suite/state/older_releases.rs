@@ -43,6 +43,10 @@ const FROZEN_NODES: &[(&str, Found, usize, usize)] = {
         ("nodes-0.3.0/upgrade-killed-among-renames", Interrupted, 6, 3),
         ("nodes-0.3.0/upgrade-killed-after-commit",  Interrupted, 6, 3),
         ("nodes-0.3.0/first-install-killed",         Interrupted, 4, 0),
+        ("nodes-0.4.0/upgraded",                     InSync,      6, 3),
+        ("nodes-0.4.0/upgrade-killed-among-renames", Interrupted, 6, 3),
+        ("nodes-0.4.0/upgrade-killed-after-commit",  Interrupted, 6, 3),
+        ("nodes-0.4.0/first-install-killed",         Interrupted, 5, 0),
         ("nodes-mixed/network-dropped-by-upgrade",   InSync,      5, 1),
         ("nodes-mixed/network-dropped-by-uninstall", InSync,      3, 1),
         ("nodes-mixed/network-never-written",        Drifted,     4, 0),
@@ -161,6 +165,22 @@ fn a_plain_uninstall_gives_back_the_plugin_that_a_release_took_again() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn the_settings_that_0_4_0_remembered_stay_and_are_rolled_back() {
+    let node = FrozenNode::open("nodes-0.4.0/upgraded").node;
+    node.run("install").changed(false);
+    node.run("status").ok().says("*podman*").says("--remove");
+    node.run("rollback").changed(true);
+    assert!(
+        !node
+            .run("status")
+            .ok()
+            .says("*podman*")
+            .stdout
+            .contains("--remove")
+    );
 }
 
 #[test]

@@ -4,4 +4,4 @@ kind: Component
 images:
   - name: cni-installer
     newName: registry.example/cni-installer
-    newTag: 0.3.0
+    newTag: 0.4.0
