@@ -3,6 +3,8 @@
 
 repo=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 version=$(sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' "$repo/Cargo.toml")
+# shellcheck disable=SC2034 # The scripts use it.
+released_architectures=(amd64 arm64)
 # A failure inside $(...) must end the script too.
 shopt -s inherit_errexit
 umask 022

@@ -8,7 +8,16 @@ permissions:
   contents: read
 
 jobs:
+  digests:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: scripts/check-digests
+
   ci:
+    needs: digests
     uses: ./.github/workflows/ci.yml
 
   # It runs the crates' build scripts, so it can neither publish nor sign.
@@ -28,8 +37,6 @@ jobs:
       - run: .ci/install
       - run: printf '%s\n' "$PWD"/target/lab/{conda,tools,release}/bin >>"$GITHUB_PATH"
         shell: bash
-      - name: Pin the default plugins, and fail on a digest that differs
-        run: scripts/add-release --defaults
       - run: scripts/release --tag "$GITHUB_REF_NAME" --image "ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/cni-installer" --to dist
         shell: bash
       - run: scripts/glibc-source dist
