@@ -1,17 +1,28 @@
 # shellcheck shell=bash
 # Builds the shipped Dockerfile from a loopback mirror, and the stand-ins for images that are out of reach.
-: "${repo:?}" "${lab:?}" "${work:?}" "${here:?}" "${binary:?}" "${flannel_plugin:?}"
+: "${repo:?}" "${lab:?}" "${work:?}" "${here:?}" "${binary:?}" "${flannel_plugin:?}" "${images:?}"
 old=v1.1.1
 new=v1.3.0
 mirror=http://127.0.0.1:8000
 
-build_the_images() {
-  mkdir images
+# Suites that run side by side share their images. The first to get here builds them, and the others wait.
+get_the_images() {
+  mkdir -p "$images"
+  ln -s "$images" images
   echo '{"default": [{"type": "insecureAcceptAnything"}]}' >policy.json
   touch registries.conf
   export CONTAINERS_REGISTRIES_CONF=$work/registries.conf
   serve_releases
+  # A later release of flannel, whose plugin has other bytes than the bundled one.
+  { cat "$flannel_plugin" && echo later; } >later-flannel
+  {
+    flock 9
+    [[ -e images/complete ]] || build_the_images
+    touch images/complete
+  } 9>images/lock
+}
 
+build_the_images() {
   # The compiler is a stand-in that hands over the binary under test. Every other step is the real one.
   stand_in builder "$here/stand-ins/cargo:/bin/cargo" "$here/stand-ins/rustc:/bin/rustc" "$binary:/prebuilt" \
     "$repo/LICENSE:/rust/share/doc/rust/COPYRIGHT-library.html"
@@ -20,8 +31,6 @@ build_the_images() {
   mapfile -t flanneld < <(with_libraries /usr/sbin/ip /usr/sbin/bridge /usr/bin/jq)
   flanneld+=("$here/stand-ins/flanneld:/opt/bin/flanneld")
   stand_in flannel "${flanneld[@]}" "$flannel_plugin:/flannel"
-  # A later release of flannel, whose plugin has other bytes than the bundled one.
-  { cat "$flannel_plugin" && echo later; } >later-flannel
   stand_in later-flannel "${flanneld[@]}" later-flannel:/flannel
   stand_in plugin-1 "$(my_plugin 1):/my-plugin"
   stand_in plugin-2 "$(my_plugin 2):/my-plugin"
@@ -57,7 +66,7 @@ serve_releases() {
   dir=mirror/flannel-io/cni-plugin/releases/download/$tag
   mkdir -p "$dir"
   install "$flannel_plugin" "flannel-$arch"
-  tar -cz "flannel-$arch" | tee "$dir/cni-plugin-flannel-linux-$arch-${tag:0:6}.tgz" | digest >flannel.sha256
+  tar -cz --mtime=@0 "flannel-$arch" | tee "$dir/cni-plugin-flannel-linux-$arch-${tag:0:6}.tgz" | digest >flannel.sha256
   serve_a_source
   daemon busybox httpd -f -vv -p "${mirror#http://}" -h mirror
   eventually "the mirror answers" curl -sS -o /dev/null "$mirror"

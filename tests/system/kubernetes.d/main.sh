@@ -29,7 +29,7 @@ report_failed_commands
 trap '(($? == 0)) || diagnose >&2' EXIT
 oom_kills_before=$(oom_kills)
 
-for step in isolate_the_machine build_the_images start_the_control_plane "${steps[@]}"; do
+for step in isolate_the_machine get_the_images start_the_control_plane "${steps[@]}"; do
   echo "# ${step//_/ } (at $SECONDS s)"
   "$step"
 done

@@ -13,7 +13,7 @@ page_block() {
 
 # in_the_pages_shell COMMANDS: after the page's first block.
 in_the_pages_shell() {
-  PATH=$work/stand-ins:$PATH timeout 10m bash -c "$(page_block 'Day two on Kubernetes')"$'\n'"NODE=${page_node:-node-1}; $1" </dev/null
+  PATH=$work/stand-ins:$PATH timeout 10m bash -c "$(page_block 'Recipes for a cluster')"$'\n'"NODE=${page_node:-node-1}; $1" </dev/null
 }
 
 # as_written HEADING [NUMBER]: runs a block, up to the first command that fails.

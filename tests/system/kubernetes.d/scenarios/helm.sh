@@ -89,10 +89,10 @@ a_new_version_of_the_chart_restarts_nothing() {
   equal "and restarts nothing" "$running" "$(on_each incarnation cni-installer)"
 }
 
-# The values that docs/helm.md gives for a plugin from an image, and the source that the new image bundles.
+# The values that docs/manifests.md gives for a plugin from an image, and the source that the new image bundles.
 use_further_plugins() {
   # shellcheck disable=SC2016 # The backticks are Markdown's.
-  sed -n '/^# plugin.yaml/,/^```/p' "${repo:?}/docs/helm.md" | sed '$d; s|image: .*|image: localhost/stand-in-plugin-1:test|' >plugin.yaml
+  sed -n '/^# plugin.yaml/,/^```/p' "${repo:?}/docs/manifests.md" | sed '$d; s|image: .*|image: localhost/stand-in-plugin-1:test|' >plugin.yaml
   jq -n --arg url "${mirror:?}/from-source" --arg sha256 "$(digest <mirror/from-source)" \
     '{sources: {"from-source": {$url, $sha256}}}' >source.json
 }

@@ -32,7 +32,7 @@ the_documented_commands_clear_what_is_left() {
   for name in cni0 flannel.1 /run/flannel/subnet.env /var/lib/cni/networks/cbr0 /var/lib/cni-installer/record.json; do
     check "$name is left" grep -Fx "$name" <(leftovers)
   done
-  commands=$(sed -n '/^ip link delete cni0/,/^```/p' "${repo:?}/docs/kubernetes.md" | sed '$d')
+  commands=$(sed -n '/^ip link delete cni0/,/^```/p' "${repo:?}/docs/removal.md" | sed '$d')
   check "the commands run" sh -ec "$commands"
   check "and leave nothing" prints "" leftovers
 }
@@ -125,7 +125,7 @@ flanneld_image() {
   pod flannel '.spec.containers[] | select(.name == "kube-flannel").image'
 }
 
-# Both ways of docs/kubernetes.md.
+# Both ways of docs/manifests.md.
 flanneld_is_upgraded_after_the_patch() {
   local uid network files
   files=$(fingerprint /opt/cni/bin /etc/cni/net.d)

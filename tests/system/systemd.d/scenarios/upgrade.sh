@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# From the .deb of the latest release to this one, under a running service.
+# From the .deb of the latest release to this one and back, under a running service.
 : "${work:?}" "${root:?}" "${here:?}" "${unit:?}" "${bin:?}" "${conflist:?}" "${settings:?}" "${CNI_RELEASES:?}"
 
 # Usage: package_the_release VERSION. Packs it with its own script, unit and settings file.
@@ -52,6 +52,17 @@ an_upgrade_from_0_3_0_under_a_running_service_keeps_the_node_as_it_is() {
 
   rm "$bin/bridge"
   await "a repair from the old release's store" is_at v1.1.1
+
+  before=$(fingerprint_of_the_node)
+  pid=$(main_pid)
+  inside dpkg -i --force-confold /srv/released.deb >/dev/null 2>&1
+  runs_in_place_of "$pid" || fail "the service was not restarted on the way back"
+  [[ $(inside "/proc/$(main_pid)/exe" --version) == *" $release" ]] || fail "the service is not release $release again"
+  await "the status line" status_says 'guarding generation 1'
+  diff <(echo "$before") <(fingerprint_of_the_node)
+  rm "$bin/bridge"
+  await "a repair by the old release" is_at v1.1.1
+
   inside systemctl start mirror.service
   inside dpkg --purge cni-installer >/dev/null 2>&1
 }
