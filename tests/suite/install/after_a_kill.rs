@@ -10,7 +10,7 @@ fn kill(node: &Node, args: &str, at: &str) {
 }
 
 #[test]
-#[ignore = "needs root and the checkpoints feature"]
+#[ignore = "needs root"]
 fn a_restore_that_cannot_be_finished_keeps_the_originals() {
     let node = used_node();
     let before = node.files();
@@ -26,7 +26,7 @@ fn a_restore_that_cannot_be_finished_keeps_the_originals() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn a_rollback_after_a_killed_first_install_says_that_it_finished_it() {
     let node = Node::new();
     kill(&node, &format!("install {}", release(OLD)), "rename#2");
@@ -38,7 +38,7 @@ fn a_rollback_after_a_killed_first_install_says_that_it_finished_it() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn an_uninstall_is_not_finished_under_pods_that_started_since() {
     let node = Node::installed(OLD);
     let before = node.files();
@@ -54,7 +54,7 @@ fn an_uninstall_is_not_finished_under_pods_that_started_since() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn a_killed_first_install_leaves_nothing_in_directories_that_no_record_names() {
     let node = Node::new();
     kill(
@@ -68,7 +68,7 @@ fn a_killed_first_install_leaves_nothing_in_directories_that_no_record_names() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn two_state_dirs_leave_each_others_staged_files_alone() {
     let node = Node::new();
     let mut run = Process::start(
@@ -148,7 +148,7 @@ fn force_leaves_a_damaged_original_where_it_can_be_put_right() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn a_dry_run_after_a_killed_restore_adopts_what_the_real_run_does() {
     for original in [None, Some(conflist("theirs", "1.0.0", &["bridge"]))] {
         for at in ["intent-recorded", "rename#1", "rename#2"] {

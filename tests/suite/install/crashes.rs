@@ -72,7 +72,7 @@ fn rehearse(operation: &str) -> Expected {
     )
     .ok();
     let checkpoints: Vec<String> = read(node.outside("log")).lines().map(Into::into).collect();
-    assert!(checkpoints.len() > 8, "build with --features checkpoints");
+    assert!(checkpoints.len() > 8);
     Expected {
         before,
         after: node.files(),
@@ -156,12 +156,12 @@ fn assert_converges(node: &Node, args: &str, expected: &Expected, at: &str) {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn a_kill_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges() {
     for operation in OPERATIONS {
         let expected = rehearse(operation);
         for checkpoint in &expected.checkpoints {
-            let (node, at) = (Node::new(), format!("{operation} at {checkpoint}"));
+            let (node, at) = (Node::in_memory(), format!("{operation} at {checkpoint}"));
             let args = prepare(&node, operation);
             Ran::of(
                 node.command(&args)
@@ -175,7 +175,7 @@ fn a_kill_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges() {
 }
 
 #[test]
-#[ignore = "needs root, loop devices and the checkpoints feature"]
+#[ignore = "needs root and loop devices"]
 fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges() {
     for operation in OPERATIONS {
         let expected = rehearse(operation);
@@ -242,7 +242,7 @@ fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges()
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn an_io_error_before_the_commit_leaves_the_node_as_it_was() {
     for operation in OPERATIONS
         .into_iter()
@@ -279,7 +279,7 @@ fn an_io_error_before_the_commit_leaves_the_node_as_it_was() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn when_the_undo_fails_too_the_next_run_finishes_or_else_undoes() {
     let expected = rehearse("upgrade");
     for (next_fault, outcome, says) in [
@@ -304,7 +304,7 @@ fn when_the_undo_fails_too_the_next_run_finishes_or_else_undoes() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn a_file_written_during_a_change_is_saved() {
     let node = Node::installed(OLD);
     let mut run = Process::start(
@@ -319,7 +319,7 @@ fn a_file_written_during_a_change_is_saved() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn a_first_install_that_did_not_happen_leaves_no_false_originals() {
     for fault in ["kill@originals-saved", "fail@rename#3"] {
         let node = Node::new();

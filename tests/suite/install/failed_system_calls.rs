@@ -257,43 +257,43 @@ fn sweep(situation: Situation) {
 }
 
 #[test]
-#[ignore = "needs strace and the checkpoints feature"]
+#[ignore = "needs strace"]
 fn no_failed_call_harms_a_first_install() {
     sweep(Situation::FirstInstall);
 }
 
 #[test]
-#[ignore = "needs strace and the checkpoints feature"]
+#[ignore = "needs strace"]
 fn no_failed_call_harms_an_upgrade() {
     sweep(Situation::Upgrade);
 }
 
 #[test]
-#[ignore = "needs strace and the checkpoints feature"]
+#[ignore = "needs strace"]
 fn no_failed_call_harms_a_repair() {
     sweep(Situation::Repair);
 }
 
 #[test]
-#[ignore = "needs strace and the checkpoints feature"]
+#[ignore = "needs strace"]
 fn no_failed_call_harms_a_rollback() {
     sweep(Situation::Rollback);
 }
 
 #[test]
-#[ignore = "needs strace and the checkpoints feature"]
+#[ignore = "needs strace"]
 fn no_failed_call_harms_an_uninstall() {
     sweep(Situation::Uninstall);
 }
 
 #[test]
-#[ignore = "needs strace and the checkpoints feature"]
+#[ignore = "needs strace"]
 fn no_failed_call_harms_a_restore() {
     sweep(Situation::Restore);
 }
 
 #[test]
-#[ignore = "needs strace and the checkpoints feature"]
+#[ignore = "needs strace"]
 fn no_failed_call_harms_a_recovery() {
     sweep(Situation::Recovery);
 }

@@ -4,7 +4,7 @@
 use crate::random::model::{World, explore, known, listing};
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn quick_model_keeps_every_invariant() {
     let counts = explore(0..100);
     for thing in [
@@ -50,7 +50,7 @@ fn quick_model_keeps_every_invariant() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn quick_model_keeps_every_invariant_in_sequences_that_once_broke_one() {
     let mut reports = Vec::new();
     for sequence in known::sequences() {
