@@ -2,7 +2,7 @@
 //! name:
 //!
 //! ```text
-//! cargo test --features checkpoints --test long -- --nocapture long_model
+//! cargo test --test long -- --nocapture long_model
 //! ```
 //!
 //! This target shares `random/` and `support/` with `main.rs`, whose tests run a small sample of

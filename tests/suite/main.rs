@@ -7,17 +7,17 @@
 //! There are three kinds of test:
 //!
 //! - `cargo test` runs those that need no root. Add `--test suite doctor::` for one folder.
-//! - `cargo test --features checkpoints -- --ignored` runs those that need root, the `checkpoints`
-//!   feature, the lab or another program. Each gives its reason in `#[ignore]`. One needs
+//! - `cargo test -- --ignored` runs those that are slow, or need root, the lab or another
+//!   program. Each gives its reason in `#[ignore]`. One needs
 //!   `CNI_RELEASES=$(scripts/build-released)`.
-//! - `cargo test --features checkpoints --test long` runs the long ones in `long.rs`.
+//! - `cargo test --test long` runs the long ones in `long.rs`.
 //!
 //! A variable makes some of the ordinary tests search further:
 //!
 //! ```text
 //! PLANNER_SEQUENCES=100000 cargo test --lib install::plan::tests::sequences
 //! PREDICTED_NODES=1000 cargo test --lib tests::prediction
-//! SWEEP_CALLS=100000 cargo test --features checkpoints --test suite -- --ignored \
+//! SWEEP_CALLS=100000 cargo test --test suite -- --ignored \
 //!     failed_system_calls::
 //! ```
 

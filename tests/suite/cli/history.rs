@@ -153,7 +153,7 @@ fn damage_to_it_harms_nothing_else() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn a_recovery_is_there() {
     let node = Node::installed(OLD);
     Ran::of(

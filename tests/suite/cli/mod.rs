@@ -4,6 +4,7 @@ mod agreement;
 mod check;
 mod fetch;
 mod flag_variables;
+mod guides;
 mod history;
 mod originals;
 mod refused_settings;

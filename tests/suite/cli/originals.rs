@@ -216,7 +216,7 @@ fn a_rollback_goes_on_without_what_was_discarded() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn after_a_kill_at_any_step_a_restore_brings_back_the_whole_original_or_nothing() {
     let faults = [
         "kill@discard#1",
@@ -253,7 +253,7 @@ fn after_a_kill_at_any_step_a_restore_brings_back_the_whole_original_or_nothing(
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn an_unfinished_change_is_finished_before_its_original_goes() {
     let node = node_with_two_versions();
     Ran::of(

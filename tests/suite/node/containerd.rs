@@ -120,7 +120,6 @@ fn a_change_that_it_cannot_load_is_undone() {
     live.run("uninstall").ok();
 }
 
-#[cfg(feature = "checkpoints")]
 #[test]
 #[ignore = "needs root and .ci/install"]
 fn it_is_undone_too_if_the_run_was_killed_before_it_could_ask() {

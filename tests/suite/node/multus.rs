@@ -90,7 +90,7 @@ fn what_thick_multus_opens_is_not_uninstalled_and_is_run_by_its_own_libcni() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn the_watcher_retires_multus_config_only_once_multus_stays_gone() {
     let node = node_with_multus();
     node.run(&node.install_at("0.3.1")).ok();

@@ -80,6 +80,8 @@ impl FrozenNode {
                     chmod(path, octal(&mode));
                 }
                 StoredEntry::File { mode, mtime, text } => {
+                    // A node that remembers its mirror would take the test's for a new setting.
+                    let text = text.replace("/tmp/fixture/github", node.mirror.to_str().unwrap());
                     fs::write(&path, with_our_owner(&text)).unwrap();
                     let mtime = SystemTime::UNIX_EPOCH + Duration::from_micros(mtime);
                     fs::File::open(&path).unwrap().set_modified(mtime).unwrap();

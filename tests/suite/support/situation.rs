@@ -72,7 +72,7 @@ impl Situation {
                     node.command_of(binary, &upgrade)
                         .env("CHECKPOINT", "kill@rename#3"),
                 )
-                .was_killed("an upgrade; build with --features checkpoints");
+                .was_killed("an upgrade");
                 upgrade
             }
         };

@@ -315,7 +315,7 @@ fn a_trial_leaves_no_trace() {
 }
 
 #[test]
-#[ignore = "needs root, .ci/install and the checkpoints feature"]
+#[ignore = "needs root and .ci/install"]
 fn a_plugin_that_hangs_is_ended_by_the_limit_or_with_the_run() {
     let live = Live::with_plugins("v1.3.0");
     // A stand-in for `tuning`, whose child leaves its session, writes where it can, and never ends.

@@ -20,7 +20,7 @@ fn with_stand_in(name: &str) -> (Live, String) {
 }
 
 #[test]
-#[ignore = "needs root, .ci/install and the checkpoints feature"]
+#[ignore = "needs root and .ci/install"]
 fn trouble_of_the_machine_is_an_io_error_and_is_not_kept() {
     let out_of_threads = "echo 'runtime: failed to create new OS thread' >&2; exit 2";
     for (name, scripts) in [

@@ -103,7 +103,7 @@ fn idle_and_slow_clients_neither_starve_probes_nor_pile_up() {
 }
 
 #[test]
-#[ignore = "needs the checkpoints feature"]
+#[ignore = "slow"]
 fn a_stuck_loop_fails_healthz_and_starves_the_watchdog_and_sigterm_still_ends_it() {
     let node = Node::installed(OLD);
     let (systemd, mut command) = Systemd::supervise(&node, "watch");

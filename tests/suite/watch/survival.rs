@@ -176,7 +176,7 @@ fn rot(image: &str, file: &Path) {
 }
 
 #[test]
-#[ignore = "needs root and the checkpoints feature"]
+#[ignore = "needs root"]
 fn the_hourly_rehash_finds_rot_in_a_plugin_and_in_the_store() {
     let node = Node::new();
     let (bin_disk, state_disk) = (node.outside("bin.img"), node.outside("state.img"));
