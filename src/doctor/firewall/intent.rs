@@ -5,9 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use super::flow::{
-    FlowDirection, FlowEvidence, FlowPacket, Opening, TrafficFlow, icmp_packets, packets_of,
-};
+use super::flow::{FlowDirection, TrafficFlow};
+use super::packets::{FlowEvidence, FlowPacket, Opening, icmp_packets, packets_of};
 use super::ruleset::{Firewall, FirewallRule, FirewallTable, RuleAction, RuleCondition, Side};
 use super::walk::{self, ChainResult, Packet, PacketFate};
 use super::{describe_drop, outside_address};

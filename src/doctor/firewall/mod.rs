@@ -2,7 +2,7 @@
 //! `explain_loss`, for a flow that was measured as lost. `predict_loss` takes one that was not.
 //!
 //! 1. `read.rs` runs the node's iptables and nft, and `ruleset/` parses their output into one form.
-//! 2. `flow.rs` splits a `TrafficFlow` into the packets that must pass.
+//! 2. `flow.rs` describes a `TrafficFlow`, and `packets.rs` lists the packets that it needs.
 //! 3. `walk.rs` follows each packet through every base chain on its way.
 //! 4. This file reports each chain that is sure to drop a packet, and `remedy.rs` builds the
 //!    command that opens that very chain.
@@ -16,6 +16,7 @@
 mod flow;
 mod intent;
 mod kube_proxy;
+mod packets;
 mod plugin_tools;
 mod read;
 mod redirections;
@@ -46,7 +47,7 @@ use super::report::FirewallPart;
 use crate::cni::{Interface, interfaces};
 use crate::peers;
 use crate::sys::Family;
-use flow::{FlowEvidence, FlowPacket, Opening, answers_to_node, packets_of};
+use packets::{FlowEvidence, FlowPacket, Opening, answers_to_node, packets_of};
 use ruleset::{DESTINATION_NAT, FirewallTable, FirewallTool, Hook};
 use walk::{ChainResult, PacketFate, RuleLocation};
 

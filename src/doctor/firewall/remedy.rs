@@ -3,7 +3,8 @@
 //! A new rule goes just ahead of the drop, so that the rules before it, such as a network policy's,
 //! still decide first. Where ufw or firewalld manages the chain, the remedy uses their commands.
 
-use super::flow::{Opening, PortOpening, TrafficFlow, Tunnel};
+use super::flow::{TrafficFlow, Tunnel};
+use super::packets::{Opening, PortOpening};
 use super::ruleset::{FirewallTool, Hook, RuleAction};
 use super::walk::{ChainResult, PacketFate};
 use crate::doctor::remedy::{Remedy, ShellCommand, sh};

@@ -3,7 +3,8 @@
 use expect_test::{Expect, expect};
 use serde_json::{Value, json};
 
-use super::flow::{FlowDirection, FlowEvidence, FlowPacket, TrafficFlow, Tunnel, packets_of};
+use super::flow::{FlowDirection, TrafficFlow, Tunnel};
+use super::packets::{FlowEvidence, FlowPacket, packets_of};
 use super::ruleset::{self, Firewall, FirewallTable};
 use super::{KUBE_MARKS, describe_drop, remedy, walk};
 use crate::sys::Family;
