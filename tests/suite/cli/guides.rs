@@ -273,3 +273,18 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
     }
     assert_eq!(broken, [""; 0]);
 }
+
+#[test]
+fn each_of_our_errors_that_heads_a_section_of_troubleshooting_is_in_the_source() {
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let files = walk(&src).into_iter().map(|(path, _)| path);
+    let source = String::from_iter(files.filter(|path| path.is_file()).map(read));
+    let page = page("docs/troubleshooting.md");
+    let (_, ours) = page.split_once("## cni-installer refuses").unwrap();
+    let headings = ours.lines().filter(|line| line.starts_with("### "));
+    let errors = Vec::from_iter(headings.flat_map(|line| line.split('`').skip(1).step_by(2)));
+    assert!(!errors.is_empty());
+    for error in errors {
+        assert!(source.contains(error), "no message says: {error}");
+    }
+}
