@@ -80,6 +80,10 @@ fn check_all(layers: &Layers, is_offline: bool, hooks: &DownloadHooks) -> Result
         .clone()
         .filter(|list| !list.is_empty())
         .unwrap_or(vec![Arch::HOST]);
+    let settings_by_arch = architectures.into_iter().map(|arch| Settings {
+        arch,
+        ..configs.together.clone()
+    });
     if is_doubtful {
         check_without_archives(
             &configs,
@@ -88,29 +92,13 @@ fn check_all(layers: &Layers, is_offline: bool, hooks: &DownloadHooks) -> Result
             &mut report,
         );
     } else if is_offline && may_download {
-        for arch in architectures {
-            plugins::check_offline(
-                &Settings {
-                    arch,
-                    ..configs.together.clone()
-                },
-                &configs.each,
-                hooks,
-                &mut report,
-            );
+        for settings in settings_by_arch {
+            plugins::check_offline(&settings, &configs.each, hooks, &mut report);
         }
         check_without_archives(&configs, "--offline is on", hooks, &mut report);
     } else {
-        for arch in architectures {
-            plugins::check_plugins(
-                &Settings {
-                    arch,
-                    ..configs.together.clone()
-                },
-                &configs.each,
-                hooks,
-                &mut report,
-            );
+        for settings in settings_by_arch {
+            plugins::check_plugins(&settings, &configs.each, hooks, &mut report);
         }
     }
 
