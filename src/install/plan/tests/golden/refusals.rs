@@ -60,7 +60,7 @@ fn a_config_must_pass_its_trial() {
     node.verdict = Some(Verdict::failed("ADD failed"));
     let plan = expect![[r#"
         refused (trial-failed): 10-ours.conflist gave a trial pod no network: ADD failed
-          correct the template, or pass --force to publish it all the same
+          correct the template, or pass --force to install it all the same
     "#]];
     check(&mut node, usual("new"), &plan);
 }
