@@ -123,7 +123,7 @@ impl NetworkConfig {
         let config = Self::from_list_or_single(value).map_err(|error| match error {
             // libcni 1.3 would take it, but a rollback could not bring its chain back.
             ConfigError::NoPlugins => format!(
-                "{error}; drop-ins may add to a config that cni-installer publishes, but not be all of it"
+                "{error}; drop-ins may add to a config that cni-installer writes, but not be all of it"
             ),
             error => error.into(),
         })?;

@@ -309,7 +309,7 @@ fn report_no_config(diagnosis: &mut Diagnosis<'_>, selection: &LoadedConfigs) {
             evidence += &format!("; ours waits for {}", file.display())
         }
         Some(WaitReason::Clash(clash)) => {
-            evidence += &format!("; ours is not published while {clash}")
+            evidence += &format!("; ours is not written while {clash}")
         }
         None => {}
     }

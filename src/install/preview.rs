@@ -409,7 +409,7 @@ pub fn describe_change(old: &Generation, new: &Generation) -> String {
                 && new.has_published_configs()
                 && new.files[path].config().is_some() =>
             {
-                "published"
+                "written"
             }
             _ => continue,
         };

@@ -11,7 +11,7 @@ use crate::state::{Content, Contest, DeclaredFile, Generation, Record, Setter};
 use crate::sys::{Digest, Result};
 
 /// The detail for a config that is not published, although it has nothing left to wait for.
-const DUE: &str = "due to be published";
+const DUE: &str = "due to be written";
 
 /// One file in the table that `status` prints.
 pub struct StatusRow {
@@ -158,7 +158,7 @@ impl Status {
 
         if let Some(pending) = &current.pending_templates {
             let due_text = if pending.has_only_names() {
-                "due to be published, by an `install` that names its file again"
+                "due to be written, by an `install` that names its file again"
             } else {
                 DUE
             };
@@ -267,9 +267,7 @@ fn unpublished_state(wait: Option<WaitReason>, due_text: &str) -> (FileState, Op
         Some(WaitReason::After(file) | WaitReason::Values(file)) => {
             (FileState::Waiting, format!("for {}", file.display()))
         }
-        Some(clash @ WaitReason::Clash(_)) => {
-            (FileState::Missing, format!("not published {clash}"))
-        }
+        Some(clash @ WaitReason::Clash(_)) => (FileState::Missing, format!("not written {clash}")),
         None => (FileState::Missing, due_text.into()),
     };
     (state, Some(detail))

@@ -158,7 +158,7 @@ impl Step {
         match self.action {
             Action::Retire => format!("was retired ({})", self.cause),
             Action::Remove | Action::Restore => format!("was taken out ({})", self.cause),
-            _ if self.is_declared() => "was replaced by the declared file".into(),
+            _ if self.is_declared() => "was replaced by our own file".into(),
             _ => format!("was drift, and was repaired ({})", self.cause),
         }
     }

@@ -57,7 +57,7 @@ directories:
   conf: /etc/cni/net.d
   state: /var/lib/cni-installer
 
-# A throwaway pod must get a network from a config before it is published: see docs/trial.md.
+# A throwaway pod must get a network from a config before it is installed: see docs/trial.md.
 trial:
   # Gives the init container SYS_ADMIN and NET_ADMIN, and no AppArmor profile.
   enabled: true

@@ -43,7 +43,7 @@ pub fn plan_warnings(
     };
     let name = base_name(path);
     if let Some(wait) = &builder.wait {
-        let message = format!("{name} is not published {wait}");
+        let message = format!("{name} is not written {wait}");
         warnings.push(Warning::new(WarningKind::ConfigWaiting, message));
         return warnings;
     }

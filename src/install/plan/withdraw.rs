@@ -305,7 +305,7 @@ fn give_back(builder: &mut PlanBuilder<'_>, path: &Path, original: Original) -> 
     let role = role_at(builder, path);
     let cause = StepCause::Other(match (builder.operation, role) {
         (Operation::Install, Role::Plugin) => "pruned".into(),
-        (Operation::Install, Role::Config) => "no longer declared".into(),
+        (Operation::Install, Role::Config) => "no longer in the settings".into(),
         (operation, _) => operation.to_string(),
     });
     builder.plan_path(role, path, found, want, cause);

@@ -137,7 +137,7 @@ impl Resolver<'_> {
         let until = WaitReason::Values(vars_file.clone());
         let message = if has_changes {
             let verb = if names.len() == 1 { "is" } else { "are" };
-            format!("{} {verb} not published {until}", text::list(&names))
+            format!("{} {verb} not written {until}", text::list(&names))
         } else {
             format!("the configs stay as they are {until}")
         };
@@ -188,7 +188,7 @@ impl Resolver<'_> {
         let names = text::list(pending.iter().flat_map(|pending| &pending.names));
         warnings.push(Warning::new(
             WarningKind::ConfigWaiting,
-            format!("{names} is not published: {reason}"),
+            format!("{names} is not written: {reason}"),
         ));
 
         self.keep_recorded_configs(generation);

@@ -37,7 +37,7 @@ fn each_displaced_file_is_listed_with_its_reason_and_given_back_exactly() {
     );
     assert_eq!(
         rows[1],
-        ("/opt/cni/bin/bridge", "was replaced by the declared file")
+        ("/opt/cni/bin/bridge", "was replaced by our own file")
     );
     assert_eq!(
         rows[2],

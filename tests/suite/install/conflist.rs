@@ -200,7 +200,7 @@ fn only_the_first_publication_waits_for_conflist_after() {
     assert_eq!(names(node.conf("")), ["10-flannel.conf"]);
     node.run("status").ok().says("waiting");
     put(&subnet, "FLANNEL_MTU=1450");
-    node.run("status").exits(3).says("due to be published");
+    node.run("status").exits(3).says("due to be written");
     node.install(OLD, after).changed(true);
     fs::remove_file(subnet).unwrap();
     fs::remove_file(node.conf(OURS)).unwrap();

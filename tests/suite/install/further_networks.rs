@@ -153,7 +153,7 @@ fn the_record_holds_the_filled_in_text_and_a_missing_vars_file_only_waits() {
         &vars,
         "\u{feff}# by flanneld\r\nexport FLANNEL_MTU=\"1450\"\r\nWHO=loses\r\n",
     );
-    node.run("status").exits(3).says("due to be published");
+    node.run("status").exits(3).says("due to be written");
     node.install(OLD, &flags).changed(true);
     assert!(mtu(&node) == Some(1450) && read(node.conf(OURS)).contains(r#""${a,\"b}""#));
 

@@ -36,7 +36,7 @@ fn a_waiting_network_is_kept_by_a_run_that_names_only_the_conflist() {
         node.run("status").ok().says(STORAGE);
 
         values_come(&node);
-        node.run("status").exits(3).says("due to be published");
+        node.run("status").exits(3).says("due to be written");
         node.run("install").changed(true);
         assert!(read(node.conf(STORAGE)).contains("eth1.7"));
         assert_eq!(node.chain(), ["bridge"]);
@@ -167,7 +167,7 @@ fn a_change_to_a_published_config_waits_for_its_values() {
         assert_eq!(read(node.conf(name)), before);
 
         values_come(&node);
-        node.run("status").exits(3).says("due to be published");
+        node.run("status").exits(3).says("due to be written");
         node.run("install").changed(true);
         assert!(read(node.conf(name)).contains("eth1.7"));
         node.run("status").ok();

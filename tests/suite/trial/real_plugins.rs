@@ -376,7 +376,7 @@ fn a_bridge_that_clashes_with_the_nodes_links_is_refused() {
     let watcher = Watcher::start(&mut live.command(&watch)).ready();
     watcher
         .process
-        .logs("is not published while the bridge cni0 has");
+        .logs("is not written while the bridge cni0 has");
     live.sh("ip link delete cni0");
     eventually("it is published", || live.node.conf(OURS).exists());
     watcher.stop();

@@ -38,7 +38,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The latest settings are not applied on {{ $labels.instance }}"
-      # CniSettingsRejected misses a config that was published with --force, and does not say why.
+      # CniSettingsRejected misses a config that was installed with --force, and does not say why.
       - alert: CniTrialFailed
         expr: cni_installer_trial{verdict="failed"} == 1
         for: 5m
