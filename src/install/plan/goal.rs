@@ -142,18 +142,19 @@ fn rollback_target(mut previous: Generation, current: Option<&Generation>) -> Ge
     previous
 }
 
-/// Returns the empty generation that `uninstall` commits. It keeps the directories and the `skip`
-/// rule, so that the plugins that we were told never to touch are still spared.
+/// Returns the empty generation that `uninstall` commits. It keeps the directories and the rules
+/// `skip` and `if-missing`, so that the plugins that we were told to leave alone are still spared.
 fn uninstall_target(current: Option<&Generation>) -> Generation {
     let (bin_dir, conf_dir) = current.map_or(default_directories(), Generation::directories);
-    let skip = current
-        .map(|current| current.rules.skip.clone())
+    let rules = current
+        .map(|current| current.rules.clone())
         .unwrap_or_default();
     Generation {
         bin_dir: bin_dir.into(),
         conf_dir: conf_dir.into(),
         rules: Rules {
-            skip,
+            skip: rules.skip,
+            if_missing: rules.if_missing,
             ..Rules::default()
         },
         ..Generation::default()

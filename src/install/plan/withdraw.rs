@@ -52,7 +52,7 @@ pub fn taken_by_last_change(builder: &PlanBuilder<'_>) -> Result<Returns> {
 }
 
 /// Plans the steps for `uninstall --restore`, which gives every path its first original back. Only
-/// another program's plugin that `skip` names is left as it is.
+/// another program's plugin that `skip` or `if-missing` names is left as it is.
 pub fn restore_first_originals(builder: &mut PlanBuilder<'_>) -> Result<()> {
     let firsts = &builder.input.claims().firsts;
     for description in &firsts.nameless {
@@ -69,9 +69,10 @@ pub fn restore_first_originals(builder: &mut PlanBuilder<'_>) -> Result<()> {
         let is_anothers = found.is_some()
             && !first.is_back(found.as_ref())
             && !builder.input.claims().of(&path).holds_ours(found.as_ref());
-        let is_skipped = parent(&path) == builder.target.bin_dir
-            && builder.target.rules.skip.matches(&base_name(&path));
-        if !(is_anothers && is_skipped) {
+        let (rules, name) = (&builder.target.rules, base_name(&path));
+        let is_spared = parent(&path) == builder.target.bin_dir
+            && (rules.skip.matches(&name) || rules.if_missing.matches(&name));
+        if !(is_anothers && is_spared) {
             give_back(builder, &path, first.clone())?;
         }
     }

@@ -96,6 +96,19 @@ fn a_shared_plugin_that_we_never_wrote_survives() {
 }
 
 #[test]
+fn a_copy_that_if_missing_has_accepted_survives_a_restore() {
+    for first_step in ["status", "uninstall"] {
+        let node = Node::new();
+        node.install(OLD, "--no-conflist --if-missing *").ok();
+        put(node.bin("portmap"), plugin("portmap", NEW));
+        node.run(first_step);
+        node.run("uninstall --restore").ok();
+        assert_eq!(names(node.bin("")), ["portmap"]);
+        assert_eq!(read(node.bin("portmap")), plugin("portmap", NEW));
+    }
+}
+
+#[test]
 fn attached_pods_block_it_unless_forced() {
     for (file, content) in [
         ("results/cbr0-abc-eth0", r#"{"networkName":"cbr0"}"#),

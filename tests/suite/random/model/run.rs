@@ -294,18 +294,18 @@ impl World {
             let mut wrong = self
                 .foreign
                 .wrongly_restored(&step.before, &step.after, is_damaged);
-            // Another program's plugin stays if it is skipped, which `uninstall` does not forget.
+            // Another program's plugin stays if a setting spares it, which `uninstall` does not forget.
             wrong.retain(|path| {
                 let name = path.rsplit('/').next().unwrap();
-                let was_skipped = self
+                let was_spared = self
                     .past_declarations
                     .iter()
-                    .any(|past| past.matches("skip", name));
+                    .any(|past| past.matches("skip", name) || past.matches("if-missing", name));
                 let is_anothers = step
                     .before
                     .get(path)
                     .is_some_and(|file| self.foreign.wrote(path, file));
-                !(was_skipped && is_anothers && step.before.get(path) == step.after.get(path))
+                !(was_spared && is_anothers && step.before.get(path) == step.after.get(path))
             });
             let describe = |path: &String| format!("{path} holds {:?}", step.after.get(path));
             self.check(invariant, wrong.iter().map(describe));
