@@ -181,14 +181,14 @@ pub fn undo(invocation: &Invocation<'_>, goal: &Goal) -> Result<ExitCode> {
             settings_will_return_warning(watcher, goal, &outcome),
         );
     }
-    if result.is_ok() && matches!(goal, Goal::Restore) && !invocation.is_dry_run() {
+    if result.is_ok() && !matches!(goal, Goal::Rollback) && !invocation.is_dry_run() {
         outcome.remains = describe_remains(&installer.node);
     }
     report_run(invocation, &layout, &installer.node, &outcome, result)
 }
 
-/// Says what the state dir holds after a restore, and how to delete it. Returns `None` if there is
-/// no state dir.
+/// Says what the state dir holds after `uninstall`, and how to delete it. Returns `None` if there
+/// is no state dir.
 fn describe_remains(node: &Node) -> Option<String> {
     if !node.state.has_been_used() {
         return None;
@@ -216,18 +216,16 @@ fn settings_will_return_warning(
     let went_back = outcome
         .current()
         .is_some_and(|current| current.number < outcome.before.number);
-    let by_watcher = if matches!(goal, Goal::Rollback) && went_back {
-        "when `watch` sees them change or gets SIGHUP"
+    let advice = "if a settings file or a script still asks for what was undone, correct it, or its next run brings that back";
+    let until = if matches!(goal, Goal::Rollback) && went_back {
+        "its settings change or it is reloaded"
     } else {
-        "when `watch` starts, sees them change or gets SIGHUP"
+        "its settings change, or it is reloaded or restarted"
     };
-    let follower = match watcher {
+    match watcher {
         WatcherPresence::Running | WatcherPresence::InThisContainer => {
-            "the running watcher follows this, but "
+            format!("{advice}; the running watcher follows this undo until {until}")
         }
-        WatcherPresence::Absent => "",
-    };
-    format!(
-        "{follower}if you have a settings file or a script for this node, correct it too. Otherwise it is applied again by the next `install` that uses it, and {by_watcher}"
-    )
+        WatcherPresence::Absent => advice.into(),
+    }
 }

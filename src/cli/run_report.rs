@@ -238,7 +238,7 @@ impl RunReport<'_> {
             .filter(|step| self.backup_dir(step).is_some())
             .count();
         if saved > 0 {
-            tally += &format!(", saving {saved} that others wrote");
+            tally += &format!(", after a backup of {saved} that others wrote");
         }
         tally
     }
@@ -247,8 +247,9 @@ impl RunReport<'_> {
     /// where the displaced file is saved.
     fn describe_step(&self, step: &Step) -> String {
         let mut line = format!("{} {}", step.action, step.path.display());
-        let is_uninstalled_plugin = step.role == Role::Plugin && self.after.is_empty();
-        let is_routine = step.is_declared() || is_uninstalled_plugin;
+        let is_uninstalled =
+            self.after.is_empty() && (step.role == Role::Plugin || step.action == Action::Remove);
+        let is_routine = step.is_declared() || is_uninstalled;
         if !is_routine {
             line += &format!(" ({})", step.cause);
         }

@@ -42,7 +42,7 @@ pub fn run(invocation: &Invocation<'_>) -> Result<ExitCode> {
     }
     if status.record.is_none() {
         status.problem.get_or_insert(format!(
-            "there is no record in {}",
+            "cni-installer has installed nothing here, since {} has no record of it",
             node.state.dir().display()
         ));
     }
@@ -128,10 +128,11 @@ fn print_text(status: &Status, node: &NodeFacts, gate: &GateStatus) {
         add("Last change", change);
     }
     for (name, source) in status.current().iter().flat_map(|current| &current.sources) {
-        let (location, sha256, trust) = (&source.location, source.sha256.short(), &source.trust);
+        let (location, sha256) = (&source.location, source.sha256.short());
+        let trust = source.trust.in_words();
         add(
             "Archive",
-            format!("{name} from {location}, sha256 {sha256}, trusted by {trust}"),
+            format!("{name} from {location}, sha256 {sha256}, checked against {trust}"),
         );
     }
     if let Some(current) = status

@@ -52,7 +52,7 @@ pub fn check_settings(diagnosis: &mut Diagnosis<'_>, detected: &DetectedRuntime)
         || diagnosis.has_finding(FindingCode::RuntimeSettings)
         || !found.invalid.is_empty();
     if diagnosis.runtime.picks_by_name {
-        let text = "no kubelet shows here, so networks are taken to be picked by name, as Nomad and podman do";
+        let text = "no kubelet was found, so this is taken for a node of Nomad or podman, which pick networks by name";
         diagnosis.add_note(FindingCode::NoConfig, text.into());
     } else if diagnosis.is_runtime_found {
         diagnosis.mark_checked("the runtime's settings");

@@ -46,7 +46,7 @@ pub struct PeerList {
 pub enum NoPeerList {
     #[strum(to_string = "the live network is not flannel's")]
     NoFlannel,
-    #[strum(to_string = "flanneld has written no subnet file that is in sight")]
+    #[strum(to_string = "no subnet file of flanneld was found")]
     NoSubnetFile,
     #[strum(to_string = "the routes do not show WireGuard's peers")]
     WireGuard,

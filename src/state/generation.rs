@@ -137,6 +137,19 @@ pub enum Trust {
     Unknown(String),
 }
 
+impl Trust {
+    /// Says what the archive was checked against, for the operator.
+    pub fn in_words(&self) -> &str {
+        match self {
+            Self::Pin => "your digest",
+            Self::Catalog => "the built-in digest",
+            Self::LocalChecksum => "the .sha256 beside it",
+            Self::NetworkChecksum => "the server's .sha256",
+            Self::Unknown(kind) => kind,
+        }
+    }
+}
+
 /// The settings that the planner and the watcher apply. Most fields hold the setting of the same
 /// name.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]

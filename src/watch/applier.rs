@@ -420,7 +420,7 @@ impl Applier {
 
 /// Returns the goal of a watcher that starts after its settings were rolled back.
 fn leave_rollback_standing() -> ResolvedGoal {
-    let message = "the rollback stands, since these settings are the ones that it undid; change them, or send SIGHUP to apply them again";
+    let message = "the rollback stands, so the settings that it undid are left out; to apply them again, reload the watcher (SIGHUP)";
     ResolvedGoal {
         goal: Goal::Keep(None),
         warnings: vec![Warning::new(WarningKind::SettingsWillReturn, message)],

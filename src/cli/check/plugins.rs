@@ -40,9 +40,9 @@ pub fn check_plugins(
     };
     for (name, source) in &generation.sources {
         report.checked.push(format!(
-            "{name} for {arch}: sha256 {}, trusted by {}",
+            "{name} for {arch}: sha256 {}, checked against {}",
             source.sha256.short(),
-            source.trust
+            source.trust.in_words()
         ));
     }
 

@@ -14,6 +14,9 @@ use crate::sys::{Error, ErrorKind, Result, Root, Warning, base_name, file, paren
 
 pub const STOCK: &str = include_str!("../../../data/flannel.conflist");
 
+/// Two configs often clash because one was meant to replace the other.
+const TO_CHANGE_A_CONFIG: &str = "to change an installed config instead, pass it with the flag that installed it, --conflist or --network, and a --network under the same file name";
+
 impl Resolver<'_> {
     /// Sets the generation's configs. Returns every network that it has, or will have once it can
     /// be filled in.
@@ -360,7 +363,7 @@ fn check_together(choices: &[ChosenConfig]) -> Result<()> {
                     ErrorKind::Settings,
                     format!("two configs would be written as {one}"),
                 )
-                .remedy("rename one of them"));
+                .remedy(format!("rename one of them; {TO_CHANGE_A_CONFIG}")));
             }
             let (ConfigInput::Filled(first), ConfigInput::Filled(second)) =
                 (&earlier.read, &later.read)
@@ -379,8 +382,11 @@ fn check_together(choices: &[ChosenConfig]) -> Result<()> {
                     "{one} and {other} both have the network name {:?}, and would share their leases",
                     first.network.name()
                 );
-                return Err(Error::new(ErrorKind::InvalidConfig, message)
-                    .remedy("give each network a name of its own"));
+                return Err(
+                    Error::new(ErrorKind::InvalidConfig, message).remedy(format!(
+                        "give each network a name of its own; {TO_CHANGE_A_CONFIG}"
+                    )),
+                );
             }
         }
     }

@@ -152,7 +152,9 @@ impl Analysis {
 impl fmt::Display for RuntimeSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Some(name), Some(path)) = (&self.name, &self.path) else {
-            return f.write_str("unknown; neither a socket nor a settings file tells");
+            return f.write_str(
+                "unknown, since no socket or settings file shows which one runs the pods",
+            );
         };
         match &self.version {
             Some(version) => write!(f, "{name} {version}, asked on {path}")?,

@@ -28,7 +28,7 @@ pub struct LoadedConfigs {
 pub fn select_configs(snapshot: &Snapshot, runtime: &Runtime) -> Result<LoadedConfigs> {
     let files = chain::load_order(snapshot, runtime, &runtime.conf_dir)?;
     let selection = if files.is_empty() {
-        LoadedConfigs::with_loaded(&[], "there is no config".into())
+        LoadedConfigs::with_loaded(&[], format!("{} holds none", runtime.conf_dir.display()))
     } else if runtime.picks_by_name {
         let reason = "networks are picked by name".into();
         let named = files.iter().filter(|file| file.valid().is_some());
