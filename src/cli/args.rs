@@ -18,7 +18,7 @@ pub fn command() -> Command {
     let force = switch("force", "Go ahead even if that would harm pods");
     let restore = switch(
         "restore",
-        "Also put back every file that was there before the first install",
+        "Go back to the files from before the first install",
     );
     let to = Arg::new("to")
         .long("to")
@@ -34,8 +34,9 @@ pub fn command() -> Command {
         .value_name("DIGEST")
         .value_parser(NonEmptyStringValueParser::new())
         .requires("path");
-    let sha256 = sha256
-        .help("Of several versions, the one whose digest starts so [default: the oldest, or all to discard]");
+    let sha256 = sha256.help(
+        "Choose a backup by the start of its SHA-256 [default: the oldest, or all to discard]",
+    );
     let discard = switch("discard", "Delete the backups of PATH for good").requires("path");
     let last = Arg::new("last")
         .long("last")
@@ -69,7 +70,7 @@ pub fn command() -> Command {
             )
             .arg(switch(
                 "offline",
-                "Download nothing, and say what that leaves unchecked",
+                "Download nothing, and say what stays unchecked",
             )),
             subcommand(
                 "status",

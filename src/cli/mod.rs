@@ -51,7 +51,7 @@ pub fn run() -> ExitCode {
     umask(Mode::from_bits_truncate(0o022));
     let matches = match args::command().try_get_matches() {
         Ok(matches) => matches,
-        Err(error) => return print_help_or_mistake(&error),
+        Err(error) => return print_help_or_mistake(&help::advise_on_guess(error)),
     };
     let Some((name, matches)) = matches.subcommand() else {
         return BAD_USAGE.into();

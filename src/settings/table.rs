@@ -134,7 +134,7 @@ macro_rules! settings {
 }
 
 settings! {
-    /// Treat this directory as the root of the node, such as a mounted image [default: /]
+    /// Treat this directory as the node's root. It may be a mounted image [default: /]
     root: PathBuf = "root", Node, One("DIR"), input_path;
     /// Where the plugins go [default: as last time, else /opt/cni/bin]
     bin_dir: NodePath = "bin-dir", Node, One("DIR"), node_path, Stays;
@@ -142,14 +142,13 @@ settings! {
     conf_dir: NodePath = "conf-dir", Node, One("DIR"), node_path, Stays;
     /// Where cni-installer keeps its state and backups [default: /var/lib/cni-installer]
     state_dir: NodePath = "state-dir", Node, One("DIR"), node_path;
-    /// The release of the CNI plugins to install [default: as installed, else v1.9.1]
+    /// The release of the CNI plugins [default: as installed, else v1.9.1]
     plugins_version: Version = "plugins-version", Release, One("TAG"), version, Stays;
     /// The SHA-256 of the plugins archive [default: the built-in one]
     plugins_sha256: Vec<Checksum> = "plugins-sha256", Release, List("DIGEST", ItemKind::Words), pins, Stays;
-    /// The release of flannel's plugin, if the config needs that [default: as installed, else
-    /// v1.9.1-flannel3]
+    /// The release of flannel's plugin [default: as installed, else v1.9.1-flannel3]
     flannel_version: Version = "flannel-version", Release, One("TAG"), version, Stays;
-    /// The SHA-256 of the archive with flannel's plugin [default: the built-in one]
+    /// The SHA-256 of flannel's archive [default: the built-in one]
     flannel_sha256: Vec<Checksum> = "flannel-sha256", Release, List("DIGEST", ItemKind::Words), pins, Stays;
     /// Never touch these plugins
     skip: Globs = "skip", Release, List("GLOB", ItemKind::Words), globs, Grows;
@@ -161,7 +160,7 @@ settings! {
     plugin: BTreeMap<String, PathBuf> = "plugin", Plugins, List("NAME=PATH", ItemKind::NamedPaths), local_plugins, Grows;
     /// Install just these plugins from the archives
     only: Globs = "only", Release, List("GLOB", ItemKind::Words), globs, Replaced;
-    /// Keep another installer's copies of these plugins, or '*' for all
+    /// Keep other installers' copies of these plugins. Give '*' for all
     if_missing: Globs = "if-missing", Plugins, List("GLOB", ItemKind::Words), globs, Grows;
     /// Delete these plugins, whoever wrote them, and keep them deleted
     remove: Globs = "remove", Plugins, List("GLOB", ItemKind::Words), removals, Grows;
@@ -169,18 +168,18 @@ settings! {
     prune: bool = "prune", Plugins, Switch, switch;
     /// Keep the node's settings that this run does not name; false resets them [default: true]
     reuse_settings: bool = "reuse-settings", Plugins, Switch, switch;
-    /// The pods' network config [default: as last time, else the node's flannel config, else
+    /// The main network's config, for Kubernetes [default: as last time, else the node's flannel config, else
     /// flannel's stock one]
     conflist: PathBuf = "conflist", Config, One("FILE"), input_path, Stays;
-    /// The file name that config gets on the node [default: 10-flannel.conflist]
+    /// The file name that it gets on the node [default: 10-flannel.conflist]
     conflist_name: String = "conflist-name", Config, One("NAME"), conflist_name, Stays;
     /// The file mode of the configs [default: 0600]
     conflist_mode: u32 = "conflist-mode", Config, One("OCTAL"), mode, Stays;
-    /// Leave the pods' network config to another program
+    /// Write no main network, not even flannel's
     no_conflist: bool = "no-conflist", Config, Switch, switch, Stays;
     /// Write no config until this file on the node is there and not empty
     conflist_after: NodePath = "conflist-after", Config, One("FILE"), node_path, Replaced;
-    /// Add a network config, as for Nomad, podman or Multus
+    /// Add a network that containers choose by name. That suits Nomad, podman and Multus
     network: Vec<PathBuf> = "network", Config, List("FILE", ItemKind::Paths), networks, Grows;
     /// Replace ${NAME} in the configs with VALUE
     var: Variables = "var", Config, List("NAME=VALUE", ItemKind::Variables), variables, Grows;
@@ -192,7 +191,7 @@ settings! {
     keep_config: Globs = "keep-config", Config, List("GLOB", ItemKind::Words), globs, Grows;
     /// Let other programs add these plugins to the pods' config, as service meshes do
     keep_chained: Globs = "keep-chained", Config, List("TYPE", ItemKind::Words), globs, Grows;
-    /// Download from this copy of the GitHub releases [default: https://github.com]
+    /// Download from this copy of GitHub's releases [default: https://github.com]
     mirror: Vec<Location> = "mirror", Download, List("URL|DIR", ItemKind::Locations), locations, Replaced;
     /// Accept only built-in or given digests, and no downloaded .sha256
     require_pin: bool = "require-pin", Download, Switch, switch, Replaced;
@@ -208,7 +207,8 @@ settings! {
     refuse_regressions: bool = "refuse-regressions", Failure, Switch, switch;
     /// If the settings cannot be applied, keep what is installed, repair it, and only warn
     keep_last_good: bool = "keep-last-good", Failure, Switch, switch;
-    /// Probe other nodes: off, report, or gate to hold a rollout [default: off; doctor: report]
+    /// Probe other nodes: `off`, `report` or `gate`. With `gate`, a rollout stops if it cuts this
+    /// node off [default: off; doctor: report]
     peer_check: PeerCheck = "peer-check", Peers, One("MODE"), peer_check;
     /// Serve /healthz, /readyz and /metrics here
     listen: SocketAddr = "listen", Watch, One("ADDR"), address;

@@ -1,4 +1,4 @@
-//! Tests of the short flags `-n`, `-o`, `-q` and `-v`, and of `history --last`.
+//! Tests of the short flags `-n`, `-o`, `-q` and `-v`, of `history --last`, and of guessed flags.
 
 use crate::support::*;
 
@@ -78,4 +78,19 @@ fn last_lists_the_newest_events_oldest_first() {
         assert_eq!(ran.each("events", "summary"), all[first..]);
     }
     node.run("history --last many").fails("settings");
+}
+
+#[test]
+fn a_guessed_command_or_flag_is_answered_with_the_right_one() {
+    let node = Node::new();
+    for (guess, advice) in [
+        ("upgrade", "install --plugins-version"),
+        ("undo", "`rollback`"),
+        ("list", "`status`"),
+        ("install --version v1.9.1", "install --plugins-version"),
+        ("install --mtu=1400", "net-conf.json"),
+    ] {
+        let ran = text(&node, guess).exits(2).says(advice);
+        assert!(!ran.stderr.contains("similar"), "{ran:?}");
+    }
 }
