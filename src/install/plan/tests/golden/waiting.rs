@@ -23,8 +23,8 @@ fn nothing_is_published_or_retired_until_the_file_has_content() {
         change
         create   bridge             saved=first    then=guarded
         create   loopback           saved=first    then=guarded
-        warning (config-waiting): 10-ours.conflist is not written until /run/ready is
-            there and not empty
+        warning (config-waiting): 10-ours.conflist is not written until /run/ready is there
+            and not empty
     "#]];
     check(&mut node, usual("new").conflist_after(READY), &plan);
 
@@ -43,8 +43,8 @@ fn a_repair_never_makes_the_first_publication() {
     node.write(READY, "yes");
     let plan = expect![[r#"
         repair
-        warning (config-waiting): 10-ours.conflist is not written until /run/ready is
-            there and not empty
+        warning (config-waiting): 10-ours.conflist is not written until /run/ready is there
+            and not empty
     "#]];
     check(&mut node, Goal::Repair, &plan);
 }
@@ -67,9 +67,9 @@ fn a_config_that_waited_waits_on_while_it_clashes_with_a_link() {
     node.add_link("cni0", "bridge", "10.9.0.1/24");
     let plan = expect![[r#"
         repair
-        warning (config-waiting): 10-ours.conflist is not written while the bridge cni0
-            has the address 10.9.0.1/24, and pods need it to have 10.1.0.1/24; correct the
-            config, or drain the node and run `ip link delete cni0`
+        warning (config-waiting): 10-ours.conflist is not written while the bridge cni0 has
+            the address 10.9.0.1/24, and pods need it to have 10.1.0.1/24; correct the config,
+            or drain the node and run `ip link delete cni0`
     "#]];
     check(&mut node, Goal::Keep(None), &plan);
 
