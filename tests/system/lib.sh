@@ -35,11 +35,12 @@ run_scenarios() {
 
 # Usage: await WHAT COMMAND...
 # Repeats the command, in a subshell, until it succeeds. Its last output is shown if it never does.
+# It asks less often after the first tries, since four suites that run kubectl all the time would take both cores.
 await() {
-  local output deadline=$((SECONDS + patience))
+  local output tries=0 deadline=$((SECONDS + patience))
   until output=$("${@:2}" 2>&1); do
     ((SECONDS < deadline)) || fail "gave up waiting: $1" "${*:2}: $output"
-    sleep 0.2
+    if ((++tries < 4)); then sleep 0.2; else sleep 1; fi
   done
 }
 

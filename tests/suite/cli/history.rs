@@ -157,7 +157,7 @@ fn damage_to_it_harms_nothing_else() {
 fn a_recovery_is_there() {
     let node = Node::installed(OLD);
     Ran::of(
-        node.command(&format!("install {}", release(NEW)))
+        node.with_checkpoints(&format!("install {}", release(NEW)))
             .env("CHECKPOINT", "kill@rename#1"),
     )
     .was_killed("rename");

@@ -228,7 +228,7 @@ fn after_a_kill_at_any_step_a_restore_brings_back_the_whole_original_or_nothing(
     in_parallel(&faults, |fault| {
         let node = node_with_two_versions();
         let ran = Ran::of(
-            node.command("originals vlan --discard")
+            node.with_checkpoints("originals vlan --discard")
                 .env("CHECKPOINT", fault),
         );
         assert_eq!(ran.code, fault.is_empty().then_some(0), "{fault}");
@@ -257,7 +257,7 @@ fn after_a_kill_at_any_step_a_restore_brings_back_the_whole_original_or_nothing(
 fn an_unfinished_change_is_finished_before_its_original_goes() {
     let node = node_with_two_versions();
     Ran::of(
-        node.command("uninstall --restore")
+        node.with_checkpoints("uninstall --restore")
             .env("CHECKPOINT", "kill@intent-recorded"),
     )
     .was_killed("a restore");

@@ -6,7 +6,11 @@ use crate::support::mounts::Mount;
 use crate::support::*;
 
 fn kill(node: &Node, args: &str, at: &str) {
-    Ran::of(node.command(args).env("CHECKPOINT", format!("kill@{at}"))).was_killed(at);
+    Ran::of(
+        node.with_checkpoints(args)
+            .env("CHECKPOINT", format!("kill@{at}")),
+    )
+    .was_killed(at);
 }
 
 #[test]
@@ -72,7 +76,7 @@ fn a_killed_first_install_leaves_nothing_in_directories_that_no_record_names() {
 fn two_state_dirs_leave_each_others_staged_files_alone() {
     let node = Node::new();
     let mut run = Process::start(
-        node.command(&format!("install {}", release(OLD)))
+        node.with_checkpoints(&format!("install {}", release(OLD)))
             .env("CHECKPOINT", "stop@staged"),
     );
     run.until_stopped();

@@ -67,7 +67,7 @@ fn rehearse(operation: &str) -> Expected {
     let args = prepare(&node, operation);
     let before = node.files();
     Ran::of(
-        node.command(&args)
+        node.with_checkpoints(&args)
             .env("CHECKPOINT_LOG", node.outside("log")),
     )
     .ok();
@@ -164,7 +164,7 @@ fn a_kill_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges() {
             let (node, at) = (Node::in_memory(), format!("{operation} at {checkpoint}"));
             let args = prepare(&node, operation);
             Ran::of(
-                node.command(&args)
+                node.with_checkpoints(&args)
                     .env("CHECKPOINT", format!("kill@{checkpoint}")),
             )
             .was_killed(&at);
@@ -202,7 +202,7 @@ fn a_power_cut_at_any_checkpoint_leaves_whole_files_and_the_next_run_converges()
             };
             each_disk("sync -f $disk");
             let ran = Ran::of(
-                node.command(&args)
+                node.with_checkpoints(&args)
                     .env("CHECKPOINT", format!("kill@{checkpoint}")),
             );
             if checkpoint == "the end" {
@@ -258,7 +258,7 @@ fn an_io_error_before_the_commit_leaves_the_node_as_it_was() {
             .take_while(|name| !name.starts_with("committed"))
         {
             let ran = Ran::of(
-                node.command(&args)
+                node.with_checkpoints(&args)
                     .env("CHECKPOINT", format!("fail@{checkpoint}")),
             )
             .exits(1)
@@ -289,16 +289,19 @@ fn when_the_undo_fails_too_the_next_run_finishes_or_else_undoes() {
         let node = Node::new();
         let args = prepare(&node, "upgrade");
         Ran::of(
-            node.command(&args)
+            node.with_checkpoints(&args)
                 .env("CHECKPOINT", "fail@rename#4,fail@undo"),
         )
         .exits(1)
         .says("the next run finishes");
         assert_whole(&node, &expected, "upgrade");
         node.go_offline();
-        Ran::of(node.command("install").env("CHECKPOINT", next_fault))
-            .ok()
-            .says(says);
+        Ran::of(
+            node.with_checkpoints("install")
+                .env("CHECKPOINT", next_fault),
+        )
+        .ok()
+        .says(says);
         assert_eq!((&node.files(), node.debris()), (outcome, Vec::new()));
     }
 }
@@ -308,7 +311,7 @@ fn when_the_undo_fails_too_the_next_run_finishes_or_else_undoes() {
 fn a_file_written_during_a_change_is_saved() {
     let node = Node::installed(OLD);
     let mut run = Process::start(
-        node.command(&format!("install {}", release(NEW)))
+        node.with_checkpoints(&format!("install {}", release(NEW)))
             .env("CHECKPOINT", "stop@intent-recorded"),
     );
     run.until_stopped();
@@ -324,7 +327,7 @@ fn a_first_install_that_did_not_happen_leaves_no_false_originals() {
     for fault in ["kill@originals-saved", "fail@rename#3"] {
         let node = Node::new();
         let args = prepare(&node, "first install");
-        let ran = Ran::of(node.command(&args).env("CHECKPOINT", fault));
+        let ran = Ran::of(node.with_checkpoints(&args).env("CHECKPOINT", fault));
         if fault.starts_with("kill") {
             ran.was_killed(fault);
         } else {

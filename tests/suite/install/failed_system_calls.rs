@@ -61,7 +61,7 @@ fn paths_in(line: &str, node: &Node) -> BTreeSet<String> {
 /// The calls on node paths that an undisturbed run makes.
 fn calls_of(situation: Situation) -> Vec<Call> {
     let rehearse = || {
-        let prepared = situation.prepare(&binary_under_test());
+        let prepared = situation.prepare();
         let (ran, trace) = traced(&prepared, &["-e", "trace=%file,%desc"]);
         ran.ok();
         (prepared.node, trace)
@@ -152,7 +152,7 @@ fn fail_once(
     error: &str,
     undisturbed: &[(&str, Option<i32>, Files)],
 ) -> Result<bool, String> {
-    let prepared = situation.prepare(&binary_under_test());
+    let prepared = situation.prepare();
     let node = &prepared.node;
     let (multus, record) = (
         read(node.conf(MULTUS)),
@@ -217,7 +217,7 @@ fn fail_once(
 }
 
 fn sweep(situation: Situation) {
-    let prepared = situation.prepare(&binary_under_test());
+    let prepared = situation.prepare();
     prepared.node.run(&prepared.args).changed(true);
     let undisturbed = present_and_future(&prepared.node);
     assert_eq!(

@@ -104,7 +104,7 @@ fn the_watcher_retires_multus_config_only_once_multus_stays_gone() {
     put(node.bin("multus"), plugin("multus", NEW));
     watcher.stop();
 
-    let mut impatient = node.command("watch");
+    let mut impatient = node.with_checkpoints("watch");
     let watcher = Watcher::start(impatient.env("CHECKPOINT", "hurry@absence")).ready();
     std::fs::remove_file(node.bin("multus")).unwrap();
     watcher.catch_up(&node);

@@ -105,7 +105,7 @@ fn release_0_3_0_installs_watches_and_restores_a_node_that_we_wrote() {
 
     let cases = [("", &released), ("", &ours), ("kill@rename#3", &released)];
     in_parallel(&cases, |(fault, restorer)| {
-        let prepared = Situation::Repair.prepare(&ours);
+        let prepared = Situation::Repair.prepare();
         let node = &prepared.node;
         let at = format!("{fault} {restorer}");
         node.run("install").changed(true);
@@ -119,7 +119,7 @@ fn release_0_3_0_installs_watches_and_restores_a_node_that_we_wrote() {
             node.input("20-storage.conflist", &storage),
             node.input("30-waiting.conflist", waiting),
         );
-        let ran = Ran::of(node.command(&upgrade).env("CHECKPOINT", fault));
+        let ran = Ran::of(node.with_checkpoints(&upgrade).env("CHECKPOINT", fault));
         assert_eq!(ran.code, fault.is_empty().then_some(0), "{at}: {ran:?}");
 
         let files = node.files();

@@ -229,10 +229,14 @@ impl Live {
             command = Command::new("nsenter");
             command.args([&format!("--net={}", self.network_path()), "unshare"]);
         }
+        let binary = match script.contains("CHECKPOINT=") {
+            true => BINARY.into(),
+            false => binary_under_test(),
+        };
         command
             .args(["--mount", "sh", "-ec", ENTER, "enter"])
             .arg(&self.node.root)
-            .args([&lab(""), BINARY, script]);
+            .args([&lab(""), &binary, script]);
         command
             .env_clear()
             .env("PATH", "/tools:/usr/sbin:/usr/bin")

@@ -24,7 +24,8 @@ pub struct Node {
     pub mirror: PathBuf,
 }
 
-/// Returns the path of the binary that `Node::command` runs.
+/// Returns the path of the binary that tests run, unless they need checkpoints. That is cargo's
+/// own, unless `CNI_BINARY_UNDER_TEST` names another, such as the much faster static one.
 pub fn binary_under_test() -> String {
     std::env::var("CNI_BINARY_UNDER_TEST").unwrap_or(BINARY.into())
 }
@@ -221,6 +222,11 @@ impl Node {
 
     pub fn command(&self, args: &str) -> Command {
         self.command_of(&binary_under_test(), args)
+    }
+
+    /// Like `command`, but always runs cargo's binary, which obeys the variable `CHECKPOINT`.
+    pub fn with_checkpoints(&self, args: &str) -> Command {
+        self.command_of(BINARY, args)
     }
 
     pub fn command_of(&self, binary: &str, args: &str) -> Command {

@@ -35,7 +35,7 @@ pub struct Prepared {
 impl Situation {
     /// Builds a node that is ready for this change. It has foreign plugins, a stale config and a
     /// healthy Multus. Once `binary` has installed, a mesh joins.
-    pub fn prepare(self, binary: &str) -> Prepared {
+    pub fn prepare(self) -> Prepared {
         let node = Node::in_memory();
         add_foreign_files(&node);
         put(node.bin("multus"), plugin("multus", NEW));
@@ -47,7 +47,7 @@ impl Situation {
 
         let (install, upgrade) = (install_old(&node), install_new(&node));
         if self != Self::FirstInstall {
-            node.run_with(binary, &install).ok();
+            node.run(&install).ok();
             node.edit_chain(|chain| chain.push(json!({"type": "istio-cni"})));
         }
         let args = match self {
@@ -62,14 +62,14 @@ impl Situation {
                 "install".into()
             }
             Self::Rollback => {
-                node.run_with(binary, &upgrade).ok();
+                node.run(&upgrade).ok();
                 "rollback".into()
             }
             Self::Uninstall => "uninstall".into(),
             Self::Restore => "uninstall --restore".into(),
             Self::Recovery => {
                 Ran::of(
-                    node.command_of(binary, &upgrade)
+                    node.with_checkpoints(&upgrade)
                         .env("CHECKPOINT", "kill@rename#3"),
                 )
                 .was_killed("an upgrade");

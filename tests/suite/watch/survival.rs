@@ -187,7 +187,7 @@ fn the_hourly_rehash_finds_rot_in_a_plugin_and_in_the_store() {
     node.install(OLD, "").ok();
     node.go_offline();
     let watcher = Watcher::start(
-        node.command("watch --resync 1h")
+        node.with_checkpoints("watch --resync 1h")
             .env("CHECKPOINT", "hurry@rehash"),
     )
     .ready();

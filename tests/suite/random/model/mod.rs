@@ -8,8 +8,6 @@
 //! ```text
 //! MODEL_SEED=7 MODEL_SEQUENCES=1 cargo test --test long long_model
 //! ```
-//!
-//! `CNI_BINARY_UNDER_TEST` names another binary to test, which needs the checkpoints feature too.
 
 mod checks;
 mod declaration;

@@ -294,7 +294,12 @@ impl Command {
 
     /// The process that runs it with these further arguments, and reports in JSON.
     pub fn process(&self, node: &Node, more: &str) -> std::process::Command {
-        let mut process = node.command(&format!("{} {more} --output json", self.args(node)));
+        self.process_of(&binary_under_test(), node, more)
+    }
+
+    pub fn process_of(&self, binary: &str, node: &Node, more: &str) -> std::process::Command {
+        let args = format!("{} {more} --output json", self.args(node));
+        let mut process = node.command_of(binary, &args);
         for flag in self.flags() {
             if let Flag::Variable(name, value) = flag {
                 let name = name.to_uppercase().replace('-', "_");

@@ -116,9 +116,13 @@ impl World {
     pub fn step(&mut self, command: &Command, orders: &str) -> Step {
         let (before, recovers) = (Disk::of(&self.node), self.has_unfinished_change());
         let log = self.node.input("checkpoints", "");
+        let binary = match orders.is_empty() {
+            true => binary_under_test(),
+            false => BINARY.into(),
+        };
         let ran = Ran::of(
             command
-                .process(&self.node, "")
+                .process_of(&binary, &self.node, "")
                 .env("CHECKPOINT", orders)
                 .env("CHECKPOINT_LOG", &log),
         );
