@@ -233,15 +233,9 @@ impl Node {
         self.wrapped(binary, &args.split_whitespace().collect::<Vec<_>>())
     }
 
-    /// Returns a command that runs the binary after `prelude`, a shell command such as `ulimit`.
+    /// Returns a command that runs cargo's binary after `prelude`, a shell command such as `ulimit`.
     pub fn command_after(&self, prelude: &str, args: &str) -> Command {
-        self.wrapped(
-            "sh",
-            &[
-                "-ec",
-                &format!("{prelude}; exec {} {args}", binary_under_test()),
-            ],
-        )
+        self.wrapped("sh", &["-ec", &format!("{prelude}; exec {BINARY} {args}")])
     }
 
     pub fn run(&self, args: &str) -> Ran {

@@ -34,7 +34,7 @@ pub struct Prepared {
 
 impl Situation {
     /// Builds a node that is ready for this change. It has foreign plugins, a stale config and a
-    /// healthy Multus. Once `binary` has installed, a mesh joins.
+    /// healthy Multus. After the first install, a mesh joins.
     pub fn prepare(self) -> Prepared {
         let node = Node::in_memory();
         add_foreign_files(&node);

@@ -190,8 +190,7 @@ fn the_node_is_annotated_on_change_through_an_outage_and_a_token_rotation() {
             b"{}",
         )
     });
-    let mut command =
-        node.with_checkpoints(&format!("watch {} --annotate-node node-1", release(OLD)));
+    let mut command = node.command(&format!("watch {} --annotate-node node-1", release(OLD)));
     let watcher = Watcher::start(
         command
             .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
