@@ -15,7 +15,7 @@ use crate::sys::{Error, ErrorKind, Result, Root, Warning, base_name, file, paren
 pub const STOCK: &str = include_str!("../../../data/flannel.conflist");
 
 /// Two configs often clash because one was meant to replace the other.
-const TO_CHANGE_A_CONFIG: &str = "to change an installed config instead, pass it with the flag that installed it, --conflist or --network, and a --network under the same file name";
+const TO_CHANGE_A_CONFIG: &str = "to change an installed config instead, give it the same file name and the same flag as before, --conflist or --network";
 
 impl Resolver<'_> {
     /// Sets the generation's configs. Returns every network that it has, or will have once it can
@@ -370,6 +370,14 @@ fn check_together(choices: &[ChosenConfig]) -> Result<()> {
             else {
                 continue;
             };
+            if first.is_conflist && first.origin == second.origin {
+                let message = format!(
+                    "{} would be installed twice, by --conflist and by --network",
+                    first.origin
+                );
+                return Err(Error::new(ErrorKind::InvalidConfig, message)
+                    .remedy("pass it only with the flag that installed it, which `status` shows"));
+            }
             if first.is_conflist && other < one {
                 let message = format!(
                     "the additional network {other} sorts ahead of {one}, so every pod would join it instead"

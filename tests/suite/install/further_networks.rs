@@ -118,6 +118,14 @@ fn networks_that_cannot_stand_together_are_refused() {
         ),
         (network(&node, OURS, "other"), "settings", "two configs"),
         (
+            format!(
+                "--conflist {0} --network {0}",
+                node.input("20-twice.conflist", conflist("twice", "1.0.0", &["bridge"]))
+            ),
+            "invalid-config",
+            "installed twice",
+        ),
+        (
             network(&node, "20-list.conf", "list"),
             "invalid-config",
             ".conflist",
