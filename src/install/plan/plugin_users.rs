@@ -67,6 +67,21 @@ impl PluginUsers {
     }
 }
 
+/// Returns the names of the plugin files that new pods need, if they join a network in use whose
+/// config we have never touched, as on a node with Calico.
+pub fn of_others_network(builder: &PlanBuilder<'_>) -> Result<BTreeSet<String>> {
+    let (node, claims) = (builder.analysis_before(), builder.input.claims());
+    let pods = node.pod_groups()?;
+    let mut names = BTreeSet::new();
+    for chain in node.live_chains()? {
+        let is_anothers = claims.first(&chain.path).is_none();
+        if is_anothers && node.is_in_use(&chain.config, &pods) {
+            names.extend(file_names(&node, chain.config.required_plugins())?);
+        }
+    }
+    Ok(names)
+}
+
 /// Returns the names of `needs`, and of the files that those plugins are links to.
 fn file_names(node: &Analysis, needs: Vec<RequiredPlugin>) -> Result<Vec<String>> {
     let mut names = Vec::new();

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::builder::PlanBuilder;
 use super::paths::Want;
-use super::plugin_users::PluginUsers;
+use super::plugin_users::{self, PluginUsers};
 use crate::install::drift::Drift;
 use crate::node::{Analysis, ConfigClass, NodeChange};
 use crate::state::{Action, Availability, Operation, Original, Role, Step, StepCause};
@@ -51,8 +51,10 @@ pub fn taken_by_last_change(builder: &PlanBuilder<'_>) -> Result<Returns> {
     Ok(returns)
 }
 
-/// Plans the steps for `uninstall --restore`, which gives every path its first original back. Only
-/// another program's plugin that `skip` or `if-missing` names is left as it is.
+/// Plans the steps for `uninstall --restore`, which gives every path its first original back.
+///
+/// Two kinds of plugin stay: another program's copy that `skip` or `if-missing` names and, except
+/// under `--force`, one that another network in use would otherwise lack.
 pub fn restore_first_originals(builder: &mut PlanBuilder<'_>) -> Result<()> {
     let firsts = &builder.input.claims().firsts;
     for description in &firsts.nameless {
@@ -64,17 +66,35 @@ pub fn restore_first_originals(builder: &mut PlanBuilder<'_>) -> Result<()> {
     }
     let paths = unplanned(builder, firsts.by_path.keys())?;
     read_entries(builder, paths.iter())?;
+    // A restore must work on a node that cannot be read in full.
+    let needed = plugin_users::of_others_network(builder).unwrap_or_default();
+    builder.input.snapshot.check_all_read()?;
+    let mut left = Vec::new();
     for path in paths {
         let (found, first) = (builder.input.snapshot.entry(&path)?, &firsts.by_path[&path]);
         let is_anothers = found.is_some()
             && !first.is_back(found.as_ref())
             && !builder.input.claims().of(&path).holds_ours(found.as_ref());
         let (rules, name) = (&builder.target.rules, base_name(&path));
-        let is_spared = parent(&path) == builder.target.bin_dir
-            && (rules.skip.matches(&name) || rules.if_missing.matches(&name));
-        if !(is_anothers && is_spared) {
+        let is_plugin = parent(&path) == builder.target.bin_dir;
+        let is_spared = rules.skip.matches(&name) || rules.if_missing.matches(&name);
+        if is_plugin && is_anothers && is_spared {
+            continue;
+        }
+        let would_vanish = is_plugin && found.is_some() && *first == Original::Vacant;
+        if would_vanish && needed.contains(&name) && !builder.input.force {
+            leave(builder, &path);
+            left.push(path);
+        } else {
             give_back(builder, &path, first.clone())?;
         }
+    }
+    if !left.is_empty() {
+        let names = text::list(left.iter().map(|path| base_name(path)));
+        let message = format!(
+            "left in place, because the node's network needs them: {names}; to remove them too, add --force"
+        );
+        builder.warn(WarningKind::PluginLeft, message);
     }
 
     // A path that was empty before us is released even if it needs no step, as a second path to
@@ -82,7 +102,7 @@ pub fn restore_first_originals(builder: &mut PlanBuilder<'_>) -> Result<()> {
     let vacant = firsts
         .by_path
         .iter()
-        .filter(|(_, first)| **first == Original::Vacant);
+        .filter(|(path, first)| **first == Original::Vacant && !left.contains(path));
     builder
         .change
         .released

@@ -109,6 +109,25 @@ fn a_copy_that_if_missing_has_accepted_survives_a_restore() {
 }
 
 #[test]
+fn a_restore_leaves_what_another_network_in_use_needs_unless_forced() {
+    for first_step in ["status", "uninstall"] {
+        let node = Node::new();
+        node.install(OLD, "--no-conflist").ok();
+        put(node.bin("calico"), plugin("calico", OLD));
+        put(
+            node.conf("10-calico.conflist"),
+            conflist("k8s", "0.3.1", &["calico", "portmap"]),
+        );
+        node.run(first_step);
+        node.run("uninstall --restore").warns("plugin-left");
+        assert_eq!(names(node.bin("")), ["calico", "loopback", "portmap"]);
+        node.run("uninstall --restore").changed(false);
+        node.run("uninstall --restore --force").changed(true);
+        assert_eq!(names(node.bin("")), ["calico"]);
+    }
+}
+
+#[test]
 fn attached_pods_block_it_unless_forced() {
     for (file, content) in [
         ("results/cbr0-abc-eth0", r#"{"networkName":"cbr0"}"#),

@@ -311,9 +311,19 @@ impl World {
                     .is_some_and(|file| self.foreign.wrote(path, file));
                 !(was_spared && is_anothers && step.before.get(path) == step.after.get(path))
             });
+            // So does a plugin that another network needs, which a warning names.
+            let warnings = step.ran.each("warnings", "message");
+            let left = warnings
+                .iter()
+                .find(|text| text.starts_with("left in place"));
+            wrong.retain(|path| {
+                let is_named =
+                    left.is_some_and(|text| text.contains(path.rsplit('/').next().unwrap()));
+                !(is_named && step.before.get(path) == step.after.get(path))
+            });
             let describe = |path: &String| format!("{path} holds {:?}", step.after.get(path));
             self.check(invariant, wrong.iter().map(describe));
-            if !is_damaged && !was_hit {
+            if !is_damaged && !was_hit && left.is_none() {
                 self.foreign.start_afresh();
             }
         } else if command.is_restore()
