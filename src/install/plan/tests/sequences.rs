@@ -217,8 +217,17 @@ impl Sequence {
     }
 
     fn restore(&mut self) {
-        if self.run(&Goal::Restore).is_none() {
+        let Some(plan) = self.run(&Goal::Restore) else {
             return;
+        };
+        let mut warnings = plan.warnings.iter();
+        if warnings.any(|warning| warning.kind == WarningKind::PluginLeft) {
+            // Only plugins for another network may be there besides the files of before.
+            let (disk, pristine) = (&self.node.disk, self.pristine.take().unwrap_or_default());
+            let is_back = pristine
+                .iter()
+                .all(|(path, file)| disk.get(path) == Some(file));
+            return self.check("a restore is exact", is_back);
         }
         if let Some(pristine) = self.pristine.replace(self.node.disk.clone()) {
             self.check("a restore is exact", pristine == self.node.disk);

@@ -132,11 +132,10 @@ fn a_restore_takes_no_plugin_from_a_config_that_has_pods() {
     );
     node.start_pod("theirs", "10.1.0.2");
     let plan = expect![[r#"
-        refused (network-in-use): 1 pod(s) are attached to the network "theirs"
-            (default/pod-0), and could not be torn down without the plugin bridge
-          see the runtime's cache, usually /var/lib/cni/results, and
-            /var/lib/cni/networks/theirs
-          drain the node first, or pass --force
+        change
+        -        bridge             saved=-        then=unguarded
+        warning (plugin-left): left in place, because the node's network needs them:
+            bridge; to remove them too, add --force
     "#]];
     check(&mut node, Goal::Restore, &plan);
 }
