@@ -60,8 +60,8 @@ pub fn network_policy<'a>(diagnosis: &Diagnosis<'a>, flow: &TrafficFlow) -> Opti
     let mut unread = firewall.unread.iter().map(|unread| unread.table.as_str());
     let met = chain_results.iter().find_map(|result| result.policy);
     let is_for_some_pods = |condition: &RuleCondition| {
-        matches!(condition, RuleCondition::Address(Side::Source, range)
-            if flow.subnet.network() < *range.start() && *range.end() < flow.subnet.broadcast())
+        matches!(condition, RuleCondition::Address(Side::Source, _))
+            && names_some_pods(condition, flow)
     };
     let mut drops = chain_results.iter().filter(|result| result.drops());
     let quarantine = drops.find(|drop| is_decided_by(drop, &is_for_some_pods));
@@ -110,7 +110,8 @@ pub fn is_on_purpose(firewall: &Firewall, drop: &ChainResult<'_>, flow: &Traffic
 /// can say.
 ///
 /// A rule that closes certain ports, or that singles out the pods, gets the narrowest opening that
-/// will do. A rule that does both means just what it says, and gets none.
+/// will do. A rule that does both means just what it says, and gets none. Nor does a rule that
+/// stands ahead of a network policy, since pods' new connections would then skip that policy.
 pub fn permitted_opening<'p>(
     drop: &ChainResult<'_>,
     flow: &TrafficFlow,
@@ -119,21 +120,28 @@ pub fn permitted_opening<'p>(
     let closes_ports = is_decided_by(drop, &|condition| {
         matches!(condition, RuleCondition::Port(..))
     });
-    if closes_ports && singles_out_pods(drop, flow) {
+    let skips_a_policy = packet.opening.admits_pods_connections()
+        && is_ahead_of_restriction(drop, &|condition| names_some_pods(condition, flow));
+    if skips_a_policy || (closes_ports && singles_out_pods(drop, flow)) {
         None
-    } else if closes_ports || would_bypass_a_restriction(drop, flow) {
+    } else if closes_ports
+        || is_ahead_of_restriction(drop, &|condition| names_pods(condition, flow))
+    {
         packet.narrow_opening.as_ref()
     } else {
         Some(&packet.opening)
     }
 }
 
-/// Returns true if a rule that accepts all the pods' traffic ahead of `drop` would get around a
-/// rule that singles out the pods: that one, or a later one.
-fn would_bypass_a_restriction(drop: &ChainResult<'_>, flow: &TrafficFlow) -> bool {
+/// Returns true if a rule that accepts packets ahead of `drop` would get around a rule that drops
+/// those which `picks_pods` names: that one, or a later one.
+fn is_ahead_of_restriction(
+    drop: &ChainResult<'_>,
+    picks_pods: &dyn Fn(&RuleCondition) -> bool,
+) -> bool {
     let rules = &drop.table.chains[drop.chain].rules;
     let later = &rules[drop.exit.unwrap_or(rules.len())..];
-    restricts_pods(drop.table, later, flow, false, &mut BTreeSet::new())
+    restricts_pods(drop.table, later, picks_pods, false, &mut BTreeSet::new())
 }
 
 /// Returns true if `rules`, or a chain that they lead to, drop packets for being the pods'.
@@ -141,18 +149,18 @@ fn would_bypass_a_restriction(drop: &ChainResult<'_>, flow: &TrafficFlow) -> boo
 fn restricts_pods<'a>(
     table: &'a FirewallTable,
     rules: &'a [FirewallRule],
-    flow: &TrafficFlow,
+    picks_pods: &dyn Fn(&RuleCondition) -> bool,
     is_for_pods: bool,
     seen: &mut BTreeSet<(&'a str, bool)>,
 ) -> bool {
     rules.iter().any(|rule| {
-        let is_for_pods = is_for_pods || asks_for(&rule.condition, &|part| names_pods(part, flow));
+        let is_for_pods = is_for_pods || asks_for(&rule.condition, picks_pods);
         match &rule.action {
             RuleAction::Drop => is_for_pods,
             RuleAction::Jump(next) | RuleAction::Goto(next) if seen.insert((next, is_for_pods)) => {
                 let chain = table.chains.get(next);
                 chain.is_some_and(|chain| {
-                    restricts_pods(table, &chain.rules, flow, is_for_pods, seen)
+                    restricts_pods(table, &chain.rules, picks_pods, is_for_pods, seen)
                 })
             }
             _ => false,
@@ -191,6 +199,12 @@ fn names_pods(condition: &RuleCondition, flow: &TrafficFlow) -> bool {
         RuleCondition::Link(_, name) => name != "*" && walk::is_link_named(&flow.pod_link, name),
         _ => false,
     }
+}
+
+/// Returns true if `condition` asks for the addresses of just some of the node's pods.
+fn names_some_pods(condition: &RuleCondition, flow: &TrafficFlow) -> bool {
+    matches!(condition, RuleCondition::Address(_, range)
+        if flow.subnet.network() < *range.start() && *range.end() < flow.subnet.broadcast())
 }
 
 fn sure_drops<'a>(firewall: &'a Firewall, packet: &Packet) -> Vec<ChainResult<'a>> {

@@ -74,6 +74,17 @@ pub enum Opening {
     Neighbours,
 }
 
+impl Opening {
+    /// Returns true if this lets through connections that pods start or that others start to pods,
+    /// which a network policy may forbid. The node itself may always call its pods.
+    pub fn admits_pods_connections(&self) -> bool {
+        matches!(
+            self,
+            Self::Forward { .. } | Self::AmongPods { .. } | Self::Port(_) | Self::FromPods { .. }
+        )
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct PortOpening {
     pub from: IpNet,
