@@ -2,6 +2,7 @@
 //! of the comparison's time. It shares no code with `doctor`.
 
 use std::net::{IpAddr, UdpSocket};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -13,8 +14,12 @@ const PAUSE: Duration = Duration::from_millis(125);
 
 /// Whether each host answers a packet of its size, headers included.
 pub fn answered(calls: &[(IpAddr, usize)]) -> Vec<bool> {
-    let ping = |(id, &(host, size))| Ping::new(id, host, size);
-    let mut pings: Vec<Ping> = (0x9000..).zip(calls).map(ping).collect();
+    // Each gets an id of its own, as with the real ping. The kernel would take a repeated one for
+    // the same connection, to which no newer NAT rule applies.
+    static COUNT: AtomicU16 = AtomicU16::new(0);
+    let new_id = || 0x9000 + COUNT.fetch_add(1, Ordering::Relaxed) % 0x4000;
+    let ping = |&(host, size): &(IpAddr, usize)| Ping::new(new_id(), host, size);
+    let mut pings: Vec<Ping> = calls.iter().map(ping).collect();
     for _ in 0..ROUNDS {
         for ping in pings.iter_mut().filter(|ping| !ping.is_answered) {
             ping.receive();
