@@ -72,15 +72,12 @@ fn the_plugins_of_anothers_live_config_stay_while_it_has_pods() {
         assert!(!node.bin("bridge").exists());
     }
 
-    let node = installed_beside_it();
-    lease(&node, "var/lib/cni/networks/other");
-    node.refuses(
-        "uninstall --restore",
-        "network-in-use",
-        "without the plugin bridge",
-    );
-    node.run("rollback").warns("plugin-left");
-    assert!(node.bin("bridge").exists() && !node.bin("tap").exists());
+    for last in ["uninstall --restore", "rollback"] {
+        let node = installed_beside_it();
+        lease(&node, "var/lib/cni/networks/other");
+        node.run(last).warns("plugin-left");
+        assert!(node.bin("bridge").exists() && !node.bin("tap").exists());
+    }
 }
 
 #[test]
